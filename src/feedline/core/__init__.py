@@ -1,0 +1,1 @@
+"""What every other package shares: elements, columns, chunks, nodes, keys, errors and options."""

@@ -1,0 +1,83 @@
+"""Large arrays whose memory is reused once nothing refers to it.
+
+Touching fresh pages costs more than most kernels do, and the C allocator gives large blocks straight
+back to the system. Blocks are kept only while a pipeline runs.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_SMALLEST_BLOCK = 1 << 17
+_MOST_IDLE_BLOCKS = 24
+_MOST_IDLE_BYTES = 192 << 20
+
+# A block comes back from a finaliser, which can run on any thread at any point. So there is no lock:
+# every step on these containers is atomic.
+_idle: dict[int, NDArray[np.uint8]] = {}
+_users: deque[None] = deque()
+
+
+def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.empty`."""
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALLEST_BLOCK or not _users or dtype.hasobject:
+        return np.empty(shape, dtype)
+    block = _claim(size)
+    # NumPy makes `owner` the base of every view, because its own base is not an array.
+    owner = np.frombuffer(block.data, np.uint8, size)
+    weakref.finalize(owner, _give_back, block).atexit = False
+    return owner.view(dtype).reshape(shape)
+
+
+def contiguous(array: NDArray[Any]) -> NDArray[Any]:
+    """The array itself if it is C-contiguous and aligned, else a copy that is."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else copy(array)
+
+
+def copy(array: NDArray[Any]) -> NDArray[Any]:
+    if array.nbytes < _SMALLEST_BLOCK:
+        return array.copy()
+    result = empty(array.shape, array.dtype)
+    result[...] = array
+    return result
+
+
+def start_reuse() -> None:
+    _users.append(None)
+
+
+def stop_reuse() -> None:
+    _users.pop()
+    if not _users:
+        _idle.clear()
+
+
+def _claim(size: int) -> NDArray[np.uint8]:
+    # Newest first: it is the likeliest to be in the CPU's cache.
+    for name, block in reversed(_idle.copy().items()):
+        if size <= len(block) <= size + size // 4 and _idle.pop(name, None) is not None:
+            return block
+    return np.empty(size, np.uint8)
+
+
+def _give_back(block: NDArray[np.uint8]) -> None:
+    if not _users:
+        return
+    _idle[id(block)] = block
+    blocks = _idle.copy()
+    count, size = len(blocks), sum(map(len, blocks.values()))
+    for name, oldest in blocks.items():
+        if count <= _MOST_IDLE_BLOCKS and size <= _MOST_IDLE_BYTES:
+            break
+        _idle.pop(name, None)
+        count, size = count - 1, size - len(oldest)

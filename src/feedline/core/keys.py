@@ -1,0 +1,48 @@
+"""Counter-based randomness. A draw is a hash of what it is for, so nothing depends on who computes it."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Keys = NDArray[np.uint64]
+
+# SplitMix64's increment and the constants of its output function (Steele, Lea and Flood, 2014).
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
+_SPARE_BITS = np.uint64(11)
+
+
+def derive(*parts: int | str) -> int:
+    """A 64-bit seed from integers and names, the same in every process."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
+
+
+def mix(seed: int | Keys, counters: NDArray[Any]) -> Keys:
+    """The values at `counters` in the random sequence that `seed` names. The two broadcast."""
+    state: Keys = counters.astype(np.uint64, copy=False) * _STEP + seed
+    state ^= state >> _SHIFTS[0]
+    state *= _FIRST
+    state ^= state >> _SHIFTS[1]
+    state *= _SECOND
+    state ^= state >> _SHIFTS[2]
+    return state
+
+
+def spread(keys: Keys, count: int) -> Keys:
+    """`count` independent 64-bit values for each key, along a new last axis."""
+    return mix(keys[..., None], np.arange(1, count + 1, dtype=np.uint64))
+
+
+def unit(bits: Keys) -> NDArray[np.float64]:
+    """Random bits as floats in [0, 1)."""
+    return (bits >> _SPARE_BITS).view(np.int64) * 2.0**-53
+
+
+def uniform(keys: Keys, count: int) -> NDArray[np.float64]:
+    """`count` floats in [0, 1) for each key, along a new last axis."""
+    return unit(spread(keys, count))
