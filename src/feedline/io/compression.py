@@ -1,0 +1,131 @@
+"""GZIP and ZLIB streams, in bounded memory."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Generator, Iterator
+from typing import Any, BinaryIO, Literal, cast
+
+from zlib_ng import zlib_ng
+
+from feedline.core.errors import DataError
+
+Compression = Literal["gzip", "zlib"]
+
+_WINDOW_BITS: dict[Compression, int] = {"gzip": 31, "zlib": 15}
+_INPUT_STEP = 1 << 16
+_OUTPUT_STEP = 1 << 18
+# The package's type stubs declare this class as an instance.
+_CORRUPT = cast(type[Exception], zlib_ng.error)
+
+
+def compression_named(name: str | None) -> Compression | None:
+    """Takes our spelling or TensorFlow's."""
+    if name is None or name == "":
+        return None
+    for compression in _WINDOW_BITS:
+        if name in (compression, compression.upper()):
+            return compression
+    raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {name!r}")
+
+
+def compression_of(head: bytes) -> Compression | None:
+    """What a file's first bytes suggest. ZLIB's mark is weak: about one random file in 2,000 has it."""
+    if head.startswith(b"\x1f\x8b"):
+        return "gzip"
+    # Deflate with a window of at most 32 KB, no preset dictionary, and a valid check value (RFC 1950).
+    mark = int.from_bytes(head[:2], "big")
+    return "zlib" if mark & 0x8F20 == 0x0800 and mark % 31 == 0 else None
+
+
+class Compressed:
+    """Compresses what is written to it into `target`, and closes that in the end."""
+
+    def __init__(self, target: BinaryIO, compression: Compression) -> None:
+        self._target = target
+        self._deflater = zlib_ng.compressobj(wbits=_WINDOW_BITS[compression])
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._target.write(self._deflater.compress(data))
+
+    def flush(self) -> None:
+        self._target.write(self._deflater.flush(zlib_ng.Z_SYNC_FLUSH))
+        self._target.flush()
+
+    def close(self) -> None:
+        with self._target:
+            self._target.write(self._deflater.flush())
+
+
+class Decompressed(io.RawIOBase):
+    """The contents of a compressed stream, which the caller still has to close.
+
+    If the stream is cut off or corrupt, reads give all that precedes the damage and then raise DataError.
+    """
+
+    def __init__(self, source: BinaryIO, compression: Compression) -> None:
+        self._pieces = _inflate(source, compression)
+        self._piece = memoryview(b"")
+        self._failure: BaseException | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._piece:
+            self._piece = memoryview(self._next_piece())
+        target = memoryview(buffer).cast("B")
+        count = min(len(target), len(self._piece))
+        target[:count] = self._piece[:count]
+        self._piece = self._piece[count:]
+        return count
+
+    def _next_piece(self) -> bytes:
+        # A generator that has raised would look like a clean end from then on.
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return next(filter(None, self._pieces), b"")
+        except BaseException as failure:
+            self._failure = failure
+            raise
+
+
+def _inflate(source: BinaryIO, compression: Compression) -> Iterator[bytes]:
+    pending = source.read(_INPUT_STEP)
+    while pending:
+        pending = yield from _inflate_member(source, compression, pending)
+        # Zeros may pad a member, as the gzip tool allows.
+        while not (pending := pending.lstrip(b"\0")) and (pending := source.read(_INPUT_STEP)):
+            pass
+
+
+def _inflate_member(
+    source: BinaryIO, compression: Compression, pending: bytes
+) -> Generator[bytes, None, bytes]:
+    """Yields one member's contents, and returns the input that was read past its end."""
+    inflater: Any = zlib_ng.decompressobj(_WINDOW_BITS[compression])
+    while not inflater.eof:
+        pending = pending or source.read(_INPUT_STEP)
+        before = inflater.copy()
+        try:
+            piece = inflater.decompress(pending, _OUTPUT_STEP)
+        except _CORRUPT as error:
+            yield _salvage(before, pending)
+            detail = str(error).rpartition(": ")[2]
+            raise DataError(f"the {compression.upper()} stream is corrupt ({detail})") from None
+        if not (pending or piece or inflater.eof):
+            raise DataError(f"the file is cut off: its {compression.upper()} stream has no end")
+        yield piece
+        pending = inflater.unconsumed_tail
+    return inflater.unused_data
+
+
+def _salvage(inflater: Any, damaged: bytes) -> bytes:
+    """A call that fails loses all its output, so this repeats one a byte at a time."""
+    pieces = []
+    with contextlib.suppress(_CORRUPT):
+        for at in range(len(damaged)):
+            pieces.append(inflater.decompress(damaged[at : at + 1]))
+    return b"".join(pieces)

@@ -1,0 +1,55 @@
+import gzip
+import io
+import zlib
+
+import numpy as np
+import pytest
+
+from feedline.core.errors import DataError
+from feedline.io.compression import Decompressed, compression_of
+
+TEXT = np.random.default_rng(0).integers(97, 105, 700_000, np.uint8).tobytes()
+
+
+def opened(data):
+    return Decompressed(io.BytesIO(data), compression_of(data))
+
+
+def test_gzip_members_follow_each_other():
+    members = gzip.compress(TEXT) + gzip.compress(b"") + bytes(100_000) + gzip.compress(b"end") + bytes(3)
+    assert opened(members).read() == TEXT + b"end"
+
+
+def test_output_far_larger_than_its_input():
+    assert opened(zlib.compress(bytes(5_000_000))).read() == bytes(5_000_000)
+
+
+def test_serves_text_readers():
+    lines = io.TextIOWrapper(io.BufferedReader(opened(gzip.compress(b"a\nb\n"))))
+    assert list(lines) == ["a\n", "b\n"]
+
+
+def unfinished(data):
+    deflater = zlib.compressobj()
+    return deflater.compress(data) + deflater.flush(zlib.Z_SYNC_FLUSH)
+
+
+@pytest.mark.parametrize(
+    "make, cause",
+    [
+        (lambda: unfinished(TEXT), "cut off"),
+        (lambda: unfinished(TEXT) + b"\xff" * 9, "corrupt"),
+        (lambda: zlib.compress(TEXT)[:-4] + b"oops", "corrupt"),
+        (lambda: gzip.compress(TEXT)[:-8] + bytes(8), "corrupt"),
+        (lambda: gzip.compress(TEXT) + b"trailing rubbish", "corrupt"),
+        (lambda: gzip.compress(TEXT) + b"\x1f", "cut off"),
+    ],
+)
+def test_all_before_the_damage_is_delivered(make, cause):
+    stream, delivered = opened(make()), b""
+    with pytest.raises(DataError, match=cause):
+        while piece := stream.read(100_000):
+            delivered += piece
+    assert delivered == TEXT
+    with pytest.raises(DataError, match=cause):
+        stream.read(1)
