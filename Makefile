@@ -1,0 +1,46 @@
+PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+VENV ?= .venv
+DEMO_VENV ?= .venv-demo
+
+# These reach the recipes through the environment, unexpanded, so spaces, quotes and $ stay text.
+override DATA := $(value DATA)
+override JOB := $(value JOB)
+export DATA JOB
+
+LIST_PEERS := import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["bench"], sep="\n")
+
+.PHONY: test demo bench
+
+test: $(VENV)/.has-test
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+	$(VENV)/bin/pytest
+
+demo: $(DEMO_VENV)/.has-demo
+	@$(DEMO_VENV)/bin/python examples/demo.py $${DATA:+-- "$$DATA"}
+
+bench: $(VENV)/.has-bench
+	@$(VENV)/bin/python -m benchmarks $${JOB:+"$$JOB"} $(OPTIONS)
+
+$(VENV)/bin/pip $(DEMO_VENV)/bin/pip:
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+$(VENV)/.has-test: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.[test]'
+	@touch $@
+
+$(DEMO_VENV)/.has-demo: pyproject.toml | $(DEMO_VENV)/bin/pip
+	$(DEMO_VENV)/bin/pip install --quiet --editable '.[demo]'
+	@touch $@
+
+# One peer with no build for this machine must not keep the others out; the table shows it as missing.
+$(VENV)/.has-bench: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.[bench]' || { \
+		$(VENV)/bin/pip install --quiet --editable . && \
+		$(VENV)/bin/python -c '$(LIST_PEERS)' | while read -r peer; do \
+			$(VENV)/bin/pip install --quiet "$$peer" || echo "Going on without $$peer"; \
+		done; }
+	@touch $@
