@@ -1,0 +1,1 @@
+"""Feedline beside its peers. Run `python -m benchmarks --help`."""
