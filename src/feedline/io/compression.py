@@ -119,7 +119,7 @@ def _inflate_member(
             raise DataError(f"the file is cut off: its {compression.upper()} stream has no end")
         yield piece
         pending = inflater.unconsumed_tail
-    return inflater.unused_data
+    return bytes(inflater.unused_data)
 
 
 def _salvage(inflater: Any, damaged: bytes) -> bytes:

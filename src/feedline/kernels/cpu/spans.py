@@ -139,3 +139,20 @@ def read_at(builder: Any, descriptor: Any, offset: Any, target: Any, to: Any, si
     """POSIX `pread`: the number of bytes read, or -1."""
     pointer = _pointer(builder, target, to, size)
     return call(builder, "pread", I64, builder.trunc(descriptor, I32), pointer, size, offset)
+
+
+@instruction(INT, INT)
+def trailing_zeros(builder: Any, value: Any) -> Any:
+    return builder.cttz(value, I1(0))
+
+
+@instruction(INT, INT)
+def count_ones(builder: Any, value: Any) -> Any:
+    return builder.ctpop(value)
+
+
+@instruction(INT, INT, INT)
+def low_bits(builder: Any, value: Any, count: Any) -> Any:
+    """The low `count` bits of `value`: all of them if `count` is 64 or more."""
+    mask = builder.not_(builder.shl(I64(-1), count))
+    return builder.select(builder.icmp_unsigned("<", count, I64(64)), builder.and_(value, mask), value)
