@@ -13,6 +13,7 @@ from benchmarks.harness.targets import Speedup
 SIDE, BATCH, RECORDS = 32, 1024, 40_000
 TAPS, SIGMA = 11, 0.8
 DEGREES, ZOOM = 36, 0.1
+GREY_LEVELS = 2.5  # a right image is within 1 of the nearest reference; one with no blur is 5 away
 
 
 @functools.cache
@@ -132,7 +133,7 @@ def tf_data():
     return batches.map(process, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
-def check(batches, dilates=True, grey_levels=2.5):
+def check(batches, dilates=True):
     """Each image is OpenCV's cleaned one under some allowed warp, and the warps differ between images."""
     cv2 = peers.single_threaded_opencv()
     images, labels = map(peers.to_numpy, next(batches))
@@ -151,12 +152,12 @@ def check(batches, dilates=True, grey_levels=2.5):
         distances = np.abs(np.stack(warped)[middle] - image[middle]).mean(axis=(1, 2, 3))
         errors.append(distances.min())
         found.append(warps[distances.argmin()])
-    assert np.mean(errors) < grey_levels, f"{np.mean(errors):.1f} grey levels from the reference"
+    assert np.mean(errors) < GREY_LEVELS, f"{np.mean(errors):.1f} grey levels from the reference"
     assert (np.ptp(found, axis=0) >= [DEGREES, ZOOM, 2]).all(), "the augmentation hardly varies"
 
 
-def trial(system, build, note="", **check_options):
-    return stream_trial(system, build, functools.partial(check, **check_options), BATCH, note)
+def trial(system, build, note="", dilates=True):
+    return stream_trial(system, build, functools.partial(check, dilates=dilates), BATCH, note)
 
 
 FROM_MEMORY = "OpenCV; from memory, so no reading or parsing"

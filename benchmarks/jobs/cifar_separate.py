@@ -7,8 +7,6 @@ from benchmarks.harness.job import FEEDLINE, Job
 from benchmarks.harness.targets import Speedup
 from benchmarks.jobs.cifar import BATCH, DEGREES, SIDE, SIGMA, TAPS, ZOOM, files, tf_blur, tf_dilate, trial
 
-GREY_LEVELS = 4  # resampling twice is softer than the reference's single warp
-
 
 def feedline():
     import feedline as fl
@@ -62,8 +60,8 @@ def tf_data():
 
 JOB = Job(
     trials=[
-        trial(FEEDLINE, feedline, grey_levels=GREY_LEVELS),
-        trial("tf.data", tf_data, "Keras layers; AUTOTUNE on every map", grey_levels=GREY_LEVELS),
+        trial(FEEDLINE, feedline),
+        trial("tf.data", tf_data, "Keras layers; AUTOTUNE on every map"),
     ],
     targets=[Speedup(20, "tf.data written that way", ["tf.data"])],
     make_inputs=files,

@@ -63,7 +63,7 @@ RUNGS = [
     Rung(
         "parallel interleave",
         0.210,
-        lambda api: api.range(2).interleave(api.source, num_parallel_calls=api.auto),
+        lambda api: api.range(2).interleave(api.source, cycle_length=2, num_parallel_calls=api.auto),
         sources=2,
     ),
     Rung("map", 0.390, lambda api: api.source().map(api.slow), autotuned_limit=0.230),

@@ -17,6 +17,7 @@ from benchmarks.harness.targets import NOT_MEASURED, Ceiling, judged, measured
 
 TF_DATA, COPY, BILLION = "tf.data", "one copy", "first of a billion shuffled"
 SIZES = {"scalars": (1_000, 10_000), "images": (100, 1_000)}
+FEWEST_RUNS = {"scalars": 1, "images": 3}  # first touching fresh memory can slow one run tenfold
 CHECKED_SIZE = 100
 SIDE = 224
 COPY_ALLOWANCE = 1.2
@@ -173,15 +174,14 @@ class TfBench(Bench):
 
 def contents(element):
     """An element as bytes, so that the two libraries' can be compared."""
-    if isinstance(element, tuple):
-        return b"".join(map(contents, element))
     value = element.numpy() if hasattr(element, "numpy") else element
+    if isinstance(value, tuple | list) or getattr(value, "dtype", None) == np.dtype(object):
+        return b"".join(map(contents, value))
     if isinstance(value, str | Path):
         return str(value).encode()
-    return bytes(value) if isinstance(value, bytes) else np.stack([value]).tobytes()
+    return value if isinstance(value, bytes) else np.asarray(value).tobytes()
 
 
-@functools.cache
 def check_against_tf_data(name, kind):
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs = (
@@ -206,10 +206,10 @@ def trial(system, bench, name, kind, n):
             # The first run pays for imports and compiling, which are not the operator's cost.
             if n == SIZES[kind][0]:
                 consume(build(bench(kind, n, scratch)))
-            return time_runs(lambda: build(bench(kind, n, scratch)), consume, seconds / 50, fewest=1)
+            return time_runs(lambda: build(bench(kind, n, scratch)), consume, seconds / 50, FEWEST_RUNS[kind])
 
     def check():
-        if system == FEEDLINE:
+        if system == FEEDLINE and n == SIZES[kind][1]:
             check_against_tf_data(name, kind)
 
     return Trial(system, measure, check, case_name(name, kind, n))

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.harness.job import Job, Reading, Trial
+from benchmarks.harness.job import Job, Reading, Row, Trial
 from benchmarks.harness.meter import consume, tree_peak_bytes
-from benchmarks.harness.targets import NOT_MEASURED, Ceiling, Row, judged, measured
+from benchmarks.harness.targets import NOT_MEASURED, Ceiling, judged, measured
 from benchmarks.jobs import cifar
 
 FIRST_BATCH = "from benchmarks.jobs import cifar; next(iter(cifar.feedline()))"
