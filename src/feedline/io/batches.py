@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from feedline.core import tree
-from feedline.core.columns import Bytes, Column, Dense, Objects, Ragged, join_columns, object_array
+from feedline.core.columns import Array, Bytes, Column, Dense, Objects, Ragged, join_columns, object_array
 from feedline.core.errors import DataError
 
 _BYTES_LIKE = (bytes, bytearray, memoryview)
+_MANY = 128
+_SHORT = 96
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Batches:
 
     def stacked(self, column: Column) -> Dense:
         """Dense rows as arrays with the batch's axes in front. Other rows go into object arrays."""
-        rows = column.array if isinstance(column, Dense) else object_array(column.rows())
+        rows = column.array if isinstance(column, Dense) else as_objects(column)
         return Dense(rows.reshape(self.count, *self.shape, *rows.shape[1:]))
 
     def padded(self, column: Ragged, padding: Any) -> Objects:
@@ -42,6 +44,29 @@ class Batches:
             arrays.append(array)
             start = stop
         return Objects(arrays)
+
+
+def as_objects(column: Column) -> Array:
+    """The rows in a 1-D object array."""
+    if isinstance(column, Bytes) and len(column) >= _MANY:
+        lengths = column.lengths
+        width = int(lengths.max())
+        if 0 < width <= _SHORT:
+            return _short_bytes_as_objects(column, lengths, width)
+    return object_array(column.rows())
+
+
+def _short_bytes_as_objects(column: Bytes, lengths: Array, width: int) -> Array:
+    """Goes through NumPy's fixed-width bytes, which become objects several times as fast as slices do."""
+    from feedline.kernels.cpu.raw import gather
+
+    padded = np.zeros(len(column) * width, np.uint8)
+    gather(column.values, column.starts, lengths, width, padded)
+    objects = padded.view(f"S{width}").astype(object)
+    # That conversion drops trailing zeros.
+    cut = ((column.values[column.stops - 1] == 0) & (lengths > 0)).nonzero()[0]
+    objects[cut] = object_array(column.take(cut).rows())
+    return objects
 
 
 def holds_batches(column: Column) -> bool:

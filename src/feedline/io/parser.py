@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from feedline.core import buffers
 from feedline.core.columns import Array, Bytes, Column, Dense, Ragged, object_array
 from feedline.core.errors import DataError
+from feedline.io.batches import as_objects
 from feedline.io.features import Feature, FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
 from feedline.kernels.cpu import example
 from feedline.kernels.cpu.example import (
@@ -58,7 +59,7 @@ class Parser:
         self._table, self._constants = _tabulate(self._slots, of_sequences)
         self._buckets = np.full(1 << (_BUCKETS_PER_FEATURE * len(names)).bit_length(), NOWHERE, np.int32)
         example.index_keys(self._table, self._constants, self._buckets)
-        self._nothing_found = np.full((len(names), 2), MISSING, np.int64)
+        self._first_notes = np.tile(example.FIRST_NOTES, (len(names), 1))
 
     def parse(self, records: Bytes) -> list[Column]:
         count = len(records)
@@ -72,7 +73,7 @@ class Parser:
             self._table,
             self._constants,
             self._buckets,
-            self._nothing_found.copy(),
+            self._first_notes.copy(),
             block,
             block_rows,
         )
@@ -125,9 +126,8 @@ def _tabulate(slots: Sequence[_Slot], of_sequences: bool) -> tuple[NDArray[np.in
     constants = bytearray()
 
     def add(data: bytes) -> int:
-        start = len(constants)
-        constants.extend(data + bytes(-len(data) % 8))
-        return start
+        constants.extend(data)
+        return len(constants) - len(data)
 
     for row, (name, feature, kind, size, place) in zip(table, slots):
         key = name.encode()
@@ -140,7 +140,8 @@ def _tabulate(slots: Sequence[_Slot], of_sequences: bool) -> tuple[NDArray[np.in
         else:
             default = np.full(size, MISSING, np.int64) if kind == BYTES else feature.default_value
             row[example.DEFAULT] = add(default.tobytes())
-    return table, np.frombuffer(bytes(constants), np.uint8)
+    # Keys are compared 32 bytes at a time, which is slower at the very end.
+    return table, np.frombuffer(bytes(constants) + bytes(32), np.uint8)
 
 
 def _spread(count: int) -> int:
@@ -150,11 +151,11 @@ def _spread(count: int) -> int:
 
 def _fixed_bytes(feature: FixedLenFeature, values: Bytes) -> Column:
     missing = () if feature.default_value is None else (values.starts == MISSING).nonzero()[0]
-    if not feature.shape and not len(missing):
+    if len(missing):
+        values = Bytes(values.values, np.maximum(values.starts, 0), np.maximum(values.stops, 0))
+    if not feature.shape and not (len(missing) and feature.default_value):
         return values
-    if not feature.shape and not feature.default_value:
-        return Bytes(values.values, np.maximum(values.starts, 0), np.maximum(values.stops, 0))
-    items = object_array(values.rows())
+    items = as_objects(values)
     if len(missing):
         defaults = np.array(feature.default_value, object).ravel()
         items[missing] = np.tile(defaults, len(missing) // len(defaults))
@@ -210,7 +211,7 @@ def _read_values(slot: _Slot, messages: Bytes) -> tuple[Array, NDArray[np.int64]
     """The values in these Feature messages, end to end, and how many precede each message and the end."""
     dtype = slot.feature.dtype
     block, offsets = _read_lists(slot, messages, _KINDS[dtype])
-    return object_array(_stretches(messages, block).rows()) if dtype is bytes else block.view(dtype), offsets
+    return as_objects(_stretches(messages, block)) if dtype is bytes else block.view(dtype), offsets
 
 
 def _read_lists(slot: _Slot, messages: Bytes, wanted: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

@@ -23,10 +23,11 @@ from feedline.kernels.cpu.spans import (
     Span,
     copy_bytes,
     count_ones,
+    load8,
     load32,
-    load64,
     low_bits,
     peek64,
+    peek_differences,
     peek_top_bits,
     span_of,
     store32,
@@ -54,11 +55,17 @@ MISSING = -1
 MALFORMED = -1
 
 # The columns of a schema's table, which has a row for each wanted feature.
-# KEY and DEFAULT are offsets into the schema's constants, where each key is padded with zeros to whole
-# words. DEFAULT is MISSING for a required feature. Output starts at PLACE times the number of rows that
-# the block has room for. An entry whose message is shorter than SHORTEST is ignored.
+# KEY and DEFAULT are offsets into the schema's constants. DEFAULT is MISSING for a required feature.
+# Output starts at PLACE times the number of rows that the block has room for. An entry whose message is
+# shorter than SHORTEST is ignored.
 COLUMNS = 7
 KEY, KEY_SIZE, KIND, COUNT, PLACE, DEFAULT, SHORTEST = range(COLUMNS)
+
+# What the parser notes for each feature: its message in this record, and the feature that last came next.
+_START, _STOP, _SUCCESSOR = range(3)
+FIRST_NOTES = MISSING, MISSING, 0
+# As _START: the value is in the output already.
+_STORED = -2
 
 # A kernel's result: the row at fault or NOWHERE, the feature or NOWHERE, and the kind and number of
 # values found, which may be MALFORMED.
@@ -84,6 +91,11 @@ def _read_varints(data: Span, at: int, stop: int, out: Span, to: int, count: int
         if room == _COUNT_ONLY:
             count += count_ones(ends)
             at = stop
+        elif ends == -1 and at == window and count + 64 <= room:
+            for index in range(64):
+                store64(out, to + 8 * (count + index), load8(data, at + index))
+            count += 64
+            at += 64
         else:
             while ends:
                 end = window + trailing_zeros(ends) + 1
@@ -208,12 +220,11 @@ def _bucket(data: Span, at: int, size: int, bits: int) -> int:
 
 @inline
 def _same_key(data: Span, at: int, constants: Span, key: int, size: int) -> bool:
-    done = 0
-    while done < size:
-        if low_bits(peek64(data, at + done), 8 * (size - done)) != load64(constants, key + done):
-            return False
-        done += 8
-    return True
+    while not low_bits(peek_differences(data, at, constants, key), size):
+        if size <= 32:
+            return True
+        at, key, size = at + 32, key + 32, size - 32
+    return False
 
 
 @kernel(reads(np.int64, 2), reads(np.uint8), writes(np.int32))
@@ -242,16 +253,19 @@ def parse_records(
     table: NDArray[np.int64],
     constant_bytes: NDArray[np.uint8],
     buckets: NDArray[np.int32],
-    found: NDArray[np.int64],
+    notes: NDArray[np.int64],
     block: NDArray[np.uint8],
     block_rows: int,
 ) -> Fault:
     """Reads the features in `table` into `block`, from the map in each record's `field`.
 
-    `found` is scratch space: MISSING twice for each feature.
+    `notes` is scratch space, with a row for each feature that starts as FIRST_NOTES.
     """
     data, constants, out = span_of(values), span_of(constant_bytes), span_of(block)
     bits = trailing_zeros(len(buckets))
+    # Rows of the table are unsigned, which spares Numba's check for negative indices.
+    previous = np.uint32(0)
+    in_order = False
     for row in range(len(starts)):
         # First find the messages. The last entry with a key wins, and only that one has to be valid.
         end, stop = starts[row], stops[row]
@@ -268,28 +282,46 @@ def parse_records(
                 if key == MISSING:
                     continue
                 size = key_stop - key
-                bucket = _bucket(data, key, size, bits)
-                while True:
-                    # An unsigned index spares Numba's check for negative ones.
-                    index = np.uint32(buckets[np.uint64(bucket)])
-                    if index >= len(table):
-                        break
-                    if table[index, KEY_SIZE] == size and _same_key(
-                        data, key, constants, table[index, KEY], size
-                    ):
-                        if message_stop - message >= table[index, SHORTEST]:
-                            found[index, 0], found[index, 1] = message, message_stop
-                        break
-                    bucket = (bucket + 1) & (len(buckets) - 1)
 
-        for slot in range(len(table)):
-            at, stop = found[slot, 0], found[slot, 1]
-            found[slot, 0] = found[slot, 1] = MISSING
-            wanted, room = table[slot, KIND], table[slot, COUNT]
-            size = room * (4 if wanted == FLOAT else 8)
-            to = table[slot, PLACE] * block_rows + size * row
-            if room == 1 and _read_plain_scalar(data, at, stop, wanted, out, to):
+                # Most files keep one order of keys, so the last successor is tried before the hash.
+                slot = guess = np.uint32(notes[previous, _SUCCESSOR])
+                if not (
+                    in_order
+                    and table[slot, KEY_SIZE] == size
+                    and _same_key(data, key, constants, table[slot, KEY], size)
+                ):
+                    bucket = _bucket(data, key, size, bits)
+                    while True:
+                        slot = np.uint32(buckets[np.uint64(bucket)])
+                        if slot >= len(table) or (
+                            table[slot, KEY_SIZE] == size
+                            and _same_key(data, key, constants, table[slot, KEY], size)
+                        ):
+                            break
+                        bucket = (bucket + 1) & (len(buckets) - 1)
+                    if slot >= len(table):
+                        continue
+                    in_order = bool(slot == guess)
+                    notes[previous, _SUCCESSOR] = slot
+                previous = slot
+
+                wanted = table[slot, KIND]
+                to = table[slot, PLACE] * block_rows + row * (4 if wanted == FLOAT else 8)
+                if table[slot, COUNT] == 1 and _read_plain_scalar(
+                    data, message, message_stop, wanted, out, to
+                ):
+                    notes[slot, _START] = _STORED
+                elif message_stop - message >= table[slot, SHORTEST]:
+                    notes[slot, _START], notes[slot, _STOP] = message, message_stop
+
+        for index in range(len(table)):
+            at, notes[index, _START] = notes[index, _START], MISSING
+            if at == _STORED:
                 continue
+            stop = MISSING if at == MISSING else notes[index, _STOP]
+            wanted, room = table[index, KIND], table[index, COUNT]
+            size = room * (4 if wanted == FLOAT else 8)
+            to = table[index, PLACE] * block_rows + size * row
             plane = size * block_rows
             if wanted == MESSAGE:
                 store64(out, to, at)
@@ -298,9 +330,9 @@ def parse_records(
             kind, count = _read_message(data, at, stop, wanted, out, to, plane, room)
             if kind == wanted and count == room:
                 continue
-            default = table[slot, DEFAULT]
+            default = table[index, DEFAULT]
             if kind != NO_KIND or count == MALFORMED or default == MISSING:
-                return row, slot, kind, count
+                return row, index, kind, count
             copy_bytes(out, to, constants, default, size)
             if wanted == BYTES:
                 copy_bytes(out, to + plane, constants, default, size)

@@ -128,6 +128,15 @@ def peek_top_bits(builder: Any, span: Any, at: Any) -> Any:
     return builder.bitcast(builder.icmp_signed("<", values, vector(None)), I64)
 
 
+@instruction(INT, SPAN, INT, SPAN, INT)
+def peek_differences(builder: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
+    """A bit for each of the next 32 bytes that differ. Each may start anywhere up to its span's end."""
+    vector = ir.VectorType(I8, 32)
+    left = _load_padded(builder, first, first_at, 32, vector)
+    right = _load_padded(builder, second, second_at, 32, vector)
+    return builder.zext(builder.bitcast(builder.icmp_unsigned("!=", left, right), I32), I64)
+
+
 @instruction(numba.void, SPAN, INT, SPAN, INT, INT)
 def copy_bytes(builder: Any, target: Any, to: Any, source: Any, at: Any, size: Any) -> None:
     pointers = _pointer(builder, target, to, size), _pointer(builder, source, at, size)
