@@ -19,6 +19,9 @@ class Seed(NamedTuple):
     value: int
     epoch: int
 
+    def flat(self) -> int:
+        return hashing.derive(self.value, self.epoch)
+
     def for_call(self, function: str, number: int, own_seed: int | None) -> int:
         """The seed of the `number`th random call that a user's function makes on an element."""
         if own_seed is None:

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.core import tree
+from feedline.core import tree, witness
 from feedline.core.columns import Column, column_of
 from feedline.core.draws import Draws
 
@@ -35,6 +35,8 @@ class Primitive:
     random: bool = False
     # `run` also takes `out=`: None, or a C-contiguous array to fill and return as its one Dense result.
     fills_out: bool = False
+    # Its first argument is a path, and its result is what the file holds now.
+    reads_files: bool = False
     # Given one call on batches (its argument columns and params): the params with which a call on the
     # batches' rows gives the result's rows. None where the rows of a batch affect each other.
     on_rows: Callable[[Sequence[Column], Params], Params | None] = lambda columns, params: None
@@ -49,6 +51,8 @@ class Scope(ABC):
     def call(self, primitive: Primitive, values: Sequence[Any], params: Params) -> Any:
         if primitive.random:
             params["draws"] = self.draws(primitive.name, params.pop("seed", None))
+        if primitive.reads_files:
+            witness.saw_files(values[:1])
         result = primitive.run(*[column_of([value]) for value in values], **params)
         return tree.map_leaves(lambda column: column.rows()[0], result)
 
@@ -73,3 +77,7 @@ class Traced:
     """
 
     __slots__ = ()
+
+    def example_scalar(self) -> Any:
+        """Its value for one element. The trace ends if that is not a scalar."""
+        raise NotImplementedError

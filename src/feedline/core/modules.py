@@ -1,0 +1,24 @@
+"""Tells the user's own code from installed libraries."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import sysconfig
+
+
+def is_user_module(name: str | None) -> bool:
+    """True for a script, a notebook, and Python files outside the standard library and site-packages."""
+    if name is None or name == "__main__" or name not in sys.modules:
+        return True
+    if name.partition(".")[0] == "feedline":
+        return False
+    return _is_user_file(vars(sys.modules[name]).get("__file__") if sys.modules[name] else None)
+
+
+@functools.cache
+def _is_user_file(path: str | None) -> bool:
+    if not isinstance(path, str) or not path.endswith(".py"):
+        return False
+    installed = "site-packages" in path or "dist-packages" in path
+    return not installed and not path.startswith(sysconfig.get_paths()["stdlib"])

@@ -1,0 +1,1 @@
+"""Operators, one file per family. A node and its behaviour stand together."""

@@ -1,0 +1,76 @@
+"""Elements that are held in memory: the arrays of `from_tensor_slices`, a window, a full cache."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from feedline.core import ownership, tree
+from feedline.core.chunk import Chunk, Tags, make_tags
+from feedline.core.columns import Column, Dense, Objects, Ragged, Selection, read_only
+from feedline.core.digest import digest_of_sample
+from feedline.core.node import Length, Node, Positions, Resume, node_class
+
+
+@node_class
+class Rows(Node):
+    data: tree.Tree  # nested columns
+    count: int
+    title: str = "from_tensor_slices"
+    tags: Tags | None = None  # by default, positions
+    members: Column | None = None
+
+    resume = Resume.SEEK
+
+    def label(self) -> str:
+        return f"{self.title}({self.count} elements)"
+
+    def identity(self) -> str:
+        sample = self.fetch(np.linspace(0, self.count - 1, 16).astype(np.int64), 0).rows() if self.count else []
+        return f"{self.label()} with contents {digest_of_sample(sample)}"
+
+    def length(self, scan: bool = False) -> Length:
+        return self.count
+
+    @property
+    def indexable(self) -> bool:
+        return True
+
+    @cached_property
+    def plain(self) -> bool:
+        if "plain" not in self.notes:
+            self.notes["plain"] = all(map(_is_plain, tree.leaves(self.data)))
+        return bool(self.notes["plain"])
+
+    def fetch(self, positions: Positions, turn: int) -> Chunk:
+        selection = as_selection(positions)
+        data = tree.map_leaves(lambda column: guarded(column.take(selection), selection), self.data)
+        tags = make_tags(positions, positions) if self.tags is None else self.tags[selection]
+        return Chunk(data, tags, None if self.members is None else self.members.take(selection))
+
+
+def as_selection(positions: Positions) -> Selection:
+    """A slice if the positions are consecutive, so that nothing has to be copied."""
+    first, count = int(positions[0]), len(positions)
+    if positions[-1] - first == count - 1 and (count < 3 or (positions[1:] > positions[:-1]).all()):
+        return slice(first, first + count)
+    return positions
+
+
+def guarded(column: Column, selection: Selection = slice(None)) -> Column:
+    """Rows taken from something that is kept, in a form through which no edit reaches it."""
+    if isinstance(column, Dense):
+        if column.array.dtype.hasobject:
+            return Dense(ownership.independent(column.array))
+        return Dense(read_only(column.array)) if isinstance(selection, slice) else column
+    if isinstance(column, Ragged) and not column.values.dtype.hasobject:
+        return type(column)(read_only(column.values), column.starts, column.stops)
+    rows = column.rows()
+    return Objects(rows if ownership.all_immutable(rows) else [ownership.independent(row) for row in rows])
+
+
+def _is_plain(column: Column) -> bool:
+    if isinstance(column, Objects):
+        return ownership.all_plain(column.values)
+    return ownership.is_plain(column.array if isinstance(column, Dense) else column.values)  # type: ignore[attr-defined]

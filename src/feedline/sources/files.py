@@ -1,0 +1,169 @@
+"""What all sources that read files share: names, order, read-ahead, errors in place, and resuming."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core import origins, tree
+from feedline.core.chunk import KEY, Chunk, source_tags
+from feedline.core.columns import Objects
+from feedline.core.dice import Dice
+from feedline.core.errors import DataError
+from feedline.core.failure import Failure
+from feedline.core.node import START, Cursor, Node, Pipeline, Resume, Run, node_class
+from feedline.core.options import AUTOTUNE, Options
+from feedline.io.files import expand, file_size, is_url, open_file
+from feedline.ops.interleave import Interleave
+from feedline.ops.rows import Rows
+
+_FILES_AHEAD = 4
+_SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
+
+
+class Block(NamedTuple):
+    """Consecutive records of one file."""
+
+    data: tree.Tree  # nested columns
+    count: int
+    offset: Any  # a JSON value from which `read` gives this block again
+    errors: Mapping[int, Exception] = {}  # by row, for single bad records
+
+
+@node_class
+class FileSource(Node):
+    """The records of some files, one file after another. A format only has to say how to `read` one."""
+
+    paths: tuple[str, ...]
+    read_ahead: bool = False
+
+    resume = Resume.MARK
+
+    def read(self, path: str, offset: Any) -> Iterator[Block]:
+        """The file's records, from its start if `offset` is None. An exception means that the rest is lost."""
+        raise NotImplementedError
+
+    def label(self) -> str:
+        files = repr(self.paths[0]) if len(self.paths) == 1 else f"{len(self.paths)} files"
+        return f"{self.name}({files})"
+
+    def identity(self) -> str:
+        return f"{self.name}({self.arguments()}) of {describe_files(self.paths)}"
+
+    def bound(self, options: Options) -> Node:
+        remote = len(self.paths) > 1 and is_url(self.paths[0])
+        return self.changed(read_ahead=(self.read_ahead or remote) and not options.debug)
+
+    def stream(self, run: Run) -> Iterator[Chunk]:
+        first, place = run.mark or (0, START)
+        position, following = run.start, first
+        opened: deque[Cursor] = deque()
+        for number in range(first, len(self.paths)):
+            while following < min(len(self.paths), number + (_FILES_AHEAD if self.read_ahead else 1)):
+                file = _File(self, self.paths[following], site=self.site, notes=self.notes)
+                opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
+                following, place = following + 1, START
+            source = opened.popleft()
+            while (chunk := source.pull()) is not None:
+                chunk.tags[:, KEY] = np.arange(position, position + len(chunk))
+                position += len(chunk)
+                yield chunk.with_mark((number, (source.position - len(chunk), chunk.mark)))
+            source.close()
+
+
+@node_class
+class _File(Node):
+    source: FileSource
+    path: str
+
+    resume = Resume.MARK
+
+    def label(self) -> str:
+        return f"each file of {self.source.name}"
+
+    def stream(self, run: Run) -> Iterator[Chunk]:
+        record, origin = run.start, origins.first_record(self.path)
+        try:
+            for block in self.source.read(self.path, run.mark):
+                chunk = Chunk(block.data, source_tags(record, block.count, origin + record), mark=block.offset)
+                record += block.count
+                yield with_errors(chunk, block.errors, self.source)
+        except (DataError, OSError) as error:
+            yield Chunk.of_failure(Failure(error, str(self.source), origin + record, lost_tail=True))
+
+
+def with_errors(chunk: Chunk, errors: Mapping[int, Exception], source: Node) -> Chunk:
+    if not errors:
+        return chunk
+    rows = list(chunk.rows())
+    for row, error in errors.items():
+        rows[row] = Failure(error, str(source), int(chunk.tags[row, 1]))
+    return chunk.with_rows(rows)
+
+
+def file_names(files: Any) -> tuple[str, ...]:
+    """A name or a glob, or a list of them, as file names. Each glob's matches are sorted."""
+    patterns = [files] if isinstance(files, str | bytes | os.PathLike) else list(files)
+    if not patterns:
+        raise ValueError("the list of files is empty")
+    return tuple(name for pattern in patterns for name in expand(pattern))
+
+
+def over_files(files: Any, source: FileSource, parallel_reads: int | None) -> Node:
+    """`source` on these files, which may be a dataset of names, `parallel_reads` of them interleaved."""
+    if isinstance(files, Pipeline):
+        names = files._node
+    else:
+        paths = file_names(files)
+        if parallel_reads in (None, 1, AUTOTUNE):
+            return source.changed(paths=paths, read_ahead=parallel_reads == AUTOTUNE)
+        names = FileNames(Objects(list(paths)), len(paths), "list_files")
+    cycle = 1 if parallel_reads in (None, AUTOTUNE) else parallel_reads
+    dice = Dice("interleave", decides_order=False, own_seed=0)
+    return ReadFiles(names, _OneFile(source), cycle or 1, 1, parallel_reads, deterministic=True, dice=dice)
+
+
+class _OneFile:
+    def __init__(self, source: FileSource) -> None:
+        self.source = source
+        self.__name__ = source.name
+
+    def __call__(self, name: Any) -> Node:
+        return self.source.changed(paths=(os.fsdecode(name),))
+
+
+@node_class
+class ReadFiles(Interleave):
+    built_in = True
+
+    def why_not_indexable(self) -> str:
+        return "reads a dataset of file names or interleaves its files; given a glob or a list alone, it would not"
+
+
+@node_class
+class FileNames(Rows):
+    def identity(self) -> str:
+        return f"{self.title} of {describe_files(self.data.values)}"
+
+
+def describe_files(paths: Sequence[str]) -> str:
+    """Files by name, size and sampled content, so that a copy in another folder is the same data."""
+    step = max(1, len(paths) // _SAMPLED_FILES)
+    remote = is_url(paths[0])
+    digest = 0
+    for number, path in enumerate(paths):
+        sampled = number % step == 0
+        # Asking a server for the size of each of many files would take longer than a checkpoint may.
+        size = file_size(path) if sampled or not remote else 0
+        digest = zlib.crc32(os.fsencode(f"{os.path.basename(path)}:{size}"), digest)
+        if sampled:
+            with open_file(path) as file:
+                for start in (0, size // 2, max(0, size - _SAMPLED_BYTES)):
+                    file.seek(start)
+                    digest = zlib.crc32(file.read(_SAMPLED_BYTES), digest)
+    return f"{len(paths)} files with contents {digest:08x}"
