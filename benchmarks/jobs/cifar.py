@@ -63,21 +63,28 @@ def random_warps(rng):
     return warp_matrices(degrees, zooms, rng.choice([-1, 1], BATCH))
 
 
-def opencv_batch(number):
-    """A batch as uint8: a quarter of the bytes to send from a worker."""
+def opencv_batch(number, separable):
+    """A batch as uint8: a quarter of the bytes to send from a worker.
+
+    On images this small, `sepFilter2D` gives `GaussianBlur`'s result in a quarter of its time.
+    """
     cv2 = peers.single_threaded_opencv()
     images, labels = pictures()
     positions = peers.batch_positions(number, BATCH, len(images))
     batch, square = images[positions], np.ones((3, 3), np.uint8)
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    flags, taps = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.getGaussianKernel(TAPS, SIGMA, cv2.CV_32F)
     for image, matrix in zip(batch, random_warps(np.random.default_rng(number))):
-        cleaned = cv2.GaussianBlur(cv2.dilate(image, square), (TAPS, TAPS), SIGMA)
+        dilated = cv2.dilate(image, square)
+        if separable:
+            cleaned = cv2.sepFilter2D(dilated, -1, taps, taps)
+        else:
+            cleaned = cv2.GaussianBlur(dilated, (TAPS, TAPS), SIGMA)
         cv2.warpAffine(cleaned, matrix, (SIDE, SIDE), image, flags, cv2.BORDER_REFLECT)
     return batch, labels[positions]
 
 
-def with_opencv(loader):
-    for images, labels in loader(opencv_batch):
+def with_opencv(loader, separable=True):
+    for images, labels in loader(functools.partial(opencv_batch, separable=separable)):
         yield np.multiply(np.asarray(images), np.float32(1 / 255), dtype=np.float32), labels
 
 
@@ -163,6 +170,7 @@ def trial(system, build, note="", dilates=True):
 FROM_MEMORY = "OpenCV; from memory, so no reading or parsing"
 PEERS = [
     trial("dataloader", lambda: with_opencv(peers.dataloader), FROM_MEMORY),
+    trial("dataloader GaussianBlur", lambda: with_opencv(peers.dataloader, separable=False), FROM_MEMORY),
     trial("grain", lambda: with_opencv(peers.grain_loader), FROM_MEMORY),
     trial("dali", lambda: peers.dali_loader(dali_outputs, BATCH), "no dilation or CRCs", dilates=False),
     trial("tf.data", tf_data, "batches first"),

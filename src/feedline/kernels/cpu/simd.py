@@ -1,0 +1,347 @@
+"""Fixed-width vectors for kernels, as LLVM's own vector instructions, which it lowers for any CPU.
+
+Numba's loop vectoriser gives up on short rows and on shuffles, and its scalar tails are slow. Here every
+value goes through the same instructions wherever it lies, so its bits never depend on its position.
+
+Vectors take `+ - * & | << >>`, with each other or with a number, which is cast to the vector's dtype.
+Indices count elements of the flattened array, are never negative, and are checked under NUMBA_BOUNDSCHECK.
+Lane counts and dtypes must be constants.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
+
+Vector = Any
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_FLOATS = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        self.is_float = isinstance(dtype, types.Float)
+        self.is_signed = not self.is_float and dtype.signed
+        self.llvm = ir.VectorType(_FLOATS.get(dtype) or ir.IntType(dtype.bitwidth), lanes)
+        self.suffix = f"v{lanes}{'f' if self.is_float else 'i'}{dtype.bitwidth}"
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
+
+
+class _Emitter:
+    """Writes the instructions of one call."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder, self.values = context, builder, values
+        self.kinds, self.result = signature.args, signature.return_type
+
+    def index(self, position: int) -> Any:
+        return self.context.cast(self.builder, self.values[position], self.kinds[position], types.int64)
+
+    def vector(self, position: int) -> Any:
+        """An argument as a vector of the result's type."""
+        value, kind = self.values[position], self.kinds[position]
+        if isinstance(kind, _VectorType):
+            return value
+        return self.spread(self.context.cast(self.builder, value, kind, self.result.dtype), self.result.lanes)
+
+    def spread(self, number: Any, lanes: int) -> Any:
+        single = self.builder.insert_element(ir.VectorType(number.type, 1)(None), number, _INT32(0))
+        return self.shuffle(single, [0] * lanes)
+
+    def shuffle(self, vector: Any, lanes: Iterable[int], second: Any = None) -> Any:
+        order = list(lanes)
+        return self.builder.shuffle_vector(vector, second or vector, ir.VectorType(_INT32, len(order))(order))
+
+    def array(self, position: int) -> Any:
+        return self.context.make_array(self.kinds[position])(
+            self.context, self.builder, self.values[position]
+        )
+
+    def pointer(self, position: int, index: Any, count: int, pointee: Any) -> Any:
+        """The address of `count` elements of an array argument."""
+        array = self.array(position)
+        if config.BOUNDSCHECK:
+            for end in (index, self.builder.add(index, _INT64(count - 1))):
+                cgutils.do_boundscheck(self.context, self.builder, end, array.nitems)
+        return self.builder.bitcast(self.builder.gep(array.data, [index]), pointee.as_pointer())
+
+    def read(self, position: int, index: Any, count: int, pointee: Any) -> Any:
+        return self.builder.load(self.pointer(position, index, count, pointee), align=1)
+
+    def call(self, name: str, returns: Any, *values: Any) -> Any:
+        kind = ir.FunctionType(returns, [value.type for value in values])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
+
+
+# An operation is called with its arguments' types. It returns its result's type and how to compute it.
+_Plan = tuple[Any, Callable[[_Emitter], Any]]
+
+
+def _define(function: Any, plan: Callable[..., _Plan | None], *accepted: tuple[Any, ...]) -> None:
+    """Teaches Numba a function. An `overload` would compile a function of its own for every use."""
+
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        key = function
+        prefer_literal = True
+
+        def generic(self, kinds: Any, keywords: Any) -> Any:
+            planned = plan(*kinds)
+            return planned and planned[0](*kinds)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        planned = plan(*signature.args)
+        return planned and planned[1](_Emitter(context, builder, signature, values))
+
+    infer_global(function, types.Function(Template))
+    for kinds in accepted:
+        lower_builtin(function, *kinds)(lower)
+
+
+def _operation(plan: Callable[..., _Plan]) -> Callable[..., Any]:
+    _define(plan, plan, (types.VarArg(types.Any),))
+    return plan
+
+
+def _constant(kind: Any) -> int:
+    if not isinstance(kind, types.IntegerLiteral):
+        raise TypingError("lanes must be counted by a constant")
+    return int(kind.literal_value)
+
+
+def _define_operator(functions: tuple[Any, ...], on_integers: str, on_floats: str = "") -> None:
+    def plan(*kinds: Any) -> _Plan | None:
+        vectors = {kind for kind in kinds if isinstance(kind, _VectorType)}
+        if len(kinds) != 2 or len(vectors) != 1:
+            return None
+        kind = vectors.pop()
+        name = on_floats if kind.is_float else on_integers
+        return kind, lambda emit: getattr(emit.builder, name)(emit.vector(0), emit.vector(1))
+
+    for function in functions:
+        pairs = (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)
+        _define(function, plan, *pairs)
+
+
+_define_operator((operator.add, operator.iadd), "add", "fadd")
+_define_operator((operator.sub,), "sub", "fsub")
+_define_operator((operator.mul,), "mul", "fmul")
+_define_operator((operator.and_,), "and_")
+_define_operator((operator.or_,), "or_")
+_define_operator((operator.lshift,), "shl")
+_define_operator((operator.rshift,), "lshr")
+
+
+@_operation
+def item(array: Any, index: Any) -> _Plan:
+    """One element. That of a read-only array may stay in a register, whatever the kernel stores."""
+
+    def generate(emit: _Emitter) -> Any:
+        value = emit.read(0, emit.index(1), 1, emit.context.get_data_type(array.dtype))
+        if not array.mutable:
+            value.set_metadata("invariant.load", emit.builder.module.add_metadata([]))
+        return value
+
+    return array.dtype, generate
+
+
+@_operation
+def load(array: Any, index: Any, lanes: Any) -> _Plan:
+    kind = _VectorType(array.dtype, _constant(lanes))
+    return kind, lambda emit: emit.read(0, emit.index(1), kind.lanes, kind.llvm)
+
+
+@_operation
+def gather(array: Any, start: Any, offsets: Any, first: Any, count: Any, run: Any) -> _Plan:
+    """`count` runs of `run` elements, from `start + offsets[first]`, `start + offsets[first + 1]` and so on.
+
+    Both are powers of two. Plain loads are used: a CPU's gather instruction is seldom as fast.
+    """
+    runs, length = _constant(count), _constant(run)
+    kind = _VectorType(array.dtype, runs * length)
+    bits = length * array.dtype.bitwidth
+    piece = ir.VectorType(ir.IntType(bits), 1) if bits <= 64 else _VectorType(array.dtype, length).llvm
+
+    def generate(emit: _Emitter) -> Any:
+        builder, parts = emit.builder, []
+        for number in range(runs):
+            place = builder.add(emit.index(3), _INT64(number))
+            offset = emit.read(2, place, 1, emit.context.get_data_type(offsets.dtype))
+            parts.append(
+                emit.read(0, builder.add(emit.index(1), builder.sext(offset, _INT64)), length, piece)
+            )
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [emit.shuffle(low, both, high) for low, high in zip(parts[::2], parts[1::2])]
+        return builder.bitcast(parts[0], kind.llvm)
+
+    return kind, generate
+
+
+def _check_storable(array: Any, vector: Any) -> None:
+    if array.dtype != vector.dtype or not array.mutable:
+        raise TypingError(f"cannot store {vector} in {array}")
+
+
+def _store(emit: _Emitter) -> Any:
+    kind = emit.kinds[2]
+    emit.builder.store(emit.values[2], emit.pointer(0, emit.index(1), kind.lanes, kind.llvm), align=1)
+    return emit.context.get_dummy_value()
+
+
+@_operation
+def store(array: Any, index: Any, vector: Any) -> _Plan:
+    _check_storable(array, vector)
+    return types.none, _store
+
+
+@_operation
+def store_clipped(array: Any, index: Any, vector: Any) -> _Plan:
+    """Like `store`, but drops the lanes that would lie past the array's end."""
+    _check_storable(array, vector)
+
+    def generate(emit: _Emitter) -> Any:
+        builder, index = emit.builder, emit.index(1)
+        room = builder.sub(emit.array(0).nitems, index)
+        with builder.if_else(builder.icmp_signed(">=", room, _INT64(vector.lanes)), likely=True) as (
+            all_,
+            some,
+        ):
+            with all_:
+                _store(emit)
+            with some:
+                copy = cgutils.alloca_once(builder, vector.llvm)
+                builder.store(emit.values[2], copy)
+                target = emit.pointer(0, index, 1, vector.llvm)
+                cgutils.raw_memcpy(builder, target, copy, room, vector.dtype.bitwidth // 8)
+        return emit.context.get_dummy_value()
+
+    return types.none, generate
+
+
+@_operation
+def splat(number: Any, lanes: Any) -> _Plan:
+    return _VectorType(types.unliteral(number), _constant(lanes)), lambda emit: emit.vector(0)
+
+
+@_operation
+def arange(dtype: Any, lanes: Any) -> _Plan:
+    kind = _VectorType(dtype.dtype, _constant(lanes))
+    return kind, lambda emit: kind.llvm(list(range(kind.lanes)))
+
+
+@_operation
+def convert(vector: Any, dtype: Any) -> _Plan:
+    """Like `astype`. Floats must fit in an int32, or in an int64 if that is what they become."""
+    kind = _VectorType(dtype.dtype, vector.lanes)
+
+    def generate(emit: _Emitter) -> Any:
+        builder, value = emit.builder, emit.values[0]
+        widens = kind.dtype.bitwidth > vector.dtype.bitwidth
+        if kind == vector:
+            return value
+        if kind.is_float and vector.is_float:
+            return (builder.fpext if widens else builder.fptrunc)(value, kind.llvm)
+        if kind.is_float:
+            return (builder.sitofp if vector.is_signed else builder.uitofp)(value, kind.llvm)
+        if vector.is_float:
+            whole = ir.VectorType(_INT64 if kind.dtype.bitwidth == 64 else _INT32, kind.lanes)
+            return builder.trunc(builder.fptosi(value, whole), kind.llvm)
+        extend = builder.sext if vector.is_signed else builder.zext
+        return (extend if widens else builder.trunc)(value, kind.llvm)
+
+    return kind, generate
+
+
+@_operation
+def bitcast(vector: Any, dtype: Any) -> _Plan:
+    """The same bits as lanes of another dtype."""
+    kind = _VectorType(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
+    return kind, lambda emit: emit.builder.bitcast(emit.values[0], kind.llvm)
+
+
+def _rearranged(vector: Any, order: list[int]) -> _Plan:
+    return _VectorType(vector.dtype, len(order)), lambda emit: emit.shuffle(emit.values[0], order)
+
+
+@_operation
+def pick(vector: Any, group: Any, first: Any, count: Any) -> _Plan:
+    """From each group of `group` lanes, `count` lanes from its `first` on, wrapping round within it."""
+    size = _constant(group)
+    within = [(_constant(first) + lane) % size for lane in range(_constant(count))]
+    return _rearranged(vector, [start + lane for start in range(0, vector.lanes, size) for lane in within])
+
+
+@_operation
+def reverse(vector: Any, group: Any) -> _Plan:
+    """The groups of `group` lanes in the opposite order."""
+    size = _constant(group)
+    starts = reversed(range(0, vector.lanes, size))
+    return _rearranged(vector, [start + lane for start in starts for lane in range(size)])
+
+
+def _extreme(vector: Any, comparison: str) -> _Plan:
+    def generate(emit: _Emitter) -> Any:
+        builder, first, second = emit.builder, emit.vector(0), emit.vector(1)
+        on_integers = builder.icmp_signed if vector.is_signed else builder.icmp_unsigned
+        compare = builder.fcmp_ordered if vector.is_float else on_integers
+        return builder.select(compare(comparison, first, second), first, second)
+
+    return vector, generate
+
+
+@_operation
+def minimum(vector: Any, other: Any) -> _Plan:
+    """Gives `other` where either is NaN."""
+    return _extreme(vector, "<")
+
+
+@_operation
+def maximum(vector: Any, other: Any) -> _Plan:
+    """Gives `other` where either is NaN."""
+    return _extreme(vector, ">")
+
+
+@_operation
+def where_positive(floats: Any, chosen: Any, other: Any) -> _Plan:
+    def generate(emit: _Emitter) -> Any:
+        positive = emit.builder.fcmp_ordered(">", emit.values[0], floats.llvm(None))
+        return emit.builder.select(positive, emit.vector(1), emit.vector(2))
+
+    return floats, generate
+
+
+@_operation
+def absolute(vector: Any) -> _Plan:
+    return vector, lambda emit: emit.call(f"llvm.fabs.{vector.suffix}", vector.llvm, emit.values[0])
+
+
+@_operation
+def multiply_add(vector: Any, factor: Any, addend: Any) -> _Plan:
+    """`vector * factor + addend` in floats, in one instruction where the CPU has it."""
+    name = f"llvm.fmuladd.{vector.suffix}"
+    return vector, lambda emit: emit.call(name, vector.llvm, *map(emit.vector, range(3)))
+
+
+@_operation
+def multiply_high(vector: Any, factor: Any) -> _Plan:
+    """`vector * factor // 65536` in uint16."""
+
+    def generate(emit: _Emitter) -> Any:
+        builder, wide = emit.builder, ir.VectorType(_INT32, vector.lanes)
+        product = builder.mul(builder.zext(emit.vector(0), wide), builder.zext(emit.vector(1), wide))
+        return builder.trunc(builder.lshr(product, wide([16] * vector.lanes)), vector.llvm)
+
+    return vector, generate
