@@ -40,6 +40,10 @@ class Primitive:
     # Given one call on batches (its argument columns and params): the params with which a call on the
     # batches' rows gives the result's rows. None where the rows of a batch affect each other.
     on_rows: Callable[[Sequence[Column], Params], Params | None] = lambda columns, params: None
+    # Given the call that made this call's only argument (its primitive and params), whose result nothing
+    # else uses, and this call's params: one call on the earlier call's arguments that gives the same bits.
+    # If any of the calls it stands for is random, its `run` gets `draws=` as a tuple, one for each, in order.
+    fuse: Callable[[Primitive, Params, Params], tuple[Primitive, Params] | None] = lambda *call: None
 
     def __call__(self, *values: Any, **params: Any) -> Any:
         return current_scope.get(_OUTSIDE).call(self, values, params)

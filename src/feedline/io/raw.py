@@ -118,4 +118,4 @@ def _read(name: Any) -> bytes:
 
 
 _DECODE_RAW = Primitive("decode_raw", _run_decode_raw, on_rows=_decode_raw_on_rows)
-_READ_FILE = Primitive("read_file", _run_read_file)
+_READ_FILE = Primitive("read_file", _run_read_file, reads_files=True)
