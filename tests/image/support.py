@@ -1,0 +1,70 @@
+"""What the image tests share: pictures, comparisons, and calls on whole columns."""
+
+import contextvars
+
+import numpy as np
+
+from feedline.core import tree
+from feedline.core.draws import Draws
+from feedline.core.primitive import Scope, current_scope
+
+SIZES = [(1, 1), (1, 9), (7, 1), (2, 3), (17, 5), (32, 32), (33, 47), (70, 131)]
+DTYPES = [np.uint8, np.float32]
+
+
+def noise(shape, dtype=np.uint8, seed=0):
+    """The hardest picture to resample. Floats run from 0 to 1."""
+    levels = np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+    return levels if dtype == np.uint8 else (levels / 255).astype(dtype)
+
+
+def assert_same(actual, expected):
+    for ours, theirs in zip(tree.leaves(actual), tree.leaves(expected), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert ours.tobytes() == theirs.tobytes()
+
+
+def assert_close(actual, expected, levels=1):
+    """Within `levels` grey levels for uint8, and a twentieth of that for floats."""
+    difference = np.abs(actual.astype(np.float64) - np.reshape(expected, actual.shape)).max()
+    assert difference <= (levels if actual.dtype == np.uint8 else levels / 255 / 20)
+
+
+class _Recorder(Scope):
+    def __init__(self):
+        self.calls = []
+
+    def call(self, primitive, values, params):
+        params.pop("seed", None)
+        self.calls.append((primitive, params))
+        return values[0] if len(values) == 1 else tuple(values)
+
+    def draws(self, function, own_seed):
+        raise NotImplementedError
+
+
+def calls_of(function, arguments=1):
+    """The primitive and params of each call in a function that hands each result to the next call."""
+    recorder, context = _Recorder(), contextvars.copy_context()
+    context.run(current_scope.set, recorder)
+    context.run(function, *[object()] * arguments)
+    return recorder.calls
+
+
+def on_columns(function, *columns, first_key=0, fuse=False, out=None):
+    """Runs such a function as a pipeline would. With `fuse`, its calls must fuse into one."""
+    keys = np.arange(first_key, first_key + len(columns[0]), dtype=np.uint64)
+    calls = calls_of(function, len(columns))
+    draws = [Draws(number, keys) for number, (primitive, _) in enumerate(calls) if primitive.random]
+    if fuse and len(calls) > 1:
+        fused = calls[0]
+        for primitive, params in calls[1:]:
+            fused = primitive.fuse(*fused, params)
+        calls, draws = [fused], [tuple(draws)]
+    for number, (primitive, params) in enumerate(calls, 1):
+        extra = {"draws": draws.pop(0)} if primitive.random else {}
+        if out is not None and number == len(calls):
+            extra["out"] = out
+        result = primitive.run(*columns, **params, **extra)
+        columns = tree.leaves(result)
+    return result
