@@ -3,7 +3,7 @@
 Numba's loop vectoriser gives up on short rows and on shuffles, and its scalar tails are slow. Here every
 value goes through the same instructions wherever it lies, so its bits never depend on its position.
 
-Vectors take `+ - * & | << >>`, with each other or with a number, which is cast to the vector's dtype.
+Vectors take `+ - * / & | << >>`, with each other or with a number, which is cast to the vector's dtype.
 Indices count elements of the flattened array, are never negative, and are checked under NUMBA_BOUNDSCHECK.
 Lane counts and dtypes must be constants.
 """
@@ -65,6 +65,32 @@ class _Emitter:
         order = list(lanes)
         return self.builder.shuffle_vector(vector, second or vector, ir.VectorType(_INT32, len(order))(order))
 
+    def joined(self, parts: list[Any]) -> Any:
+        """A power of two of vectors, end to end."""
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [self.shuffle(low, both, high) for low, high in zip(parts[::2], parts[1::2])]
+        return parts[0]
+
+    def transposed(self, vectors: list[Any]) -> list[Any]:
+        """n vectors, read as squares of n × n lanes side by side, with each square transposed."""
+        side = len(vectors)
+        half, lanes = side // 2, vectors[0].type.count
+        low = [at + i + second for at in range(0, lanes, side) for i in range(half) for second in (0, lanes)]
+        orders = low, [lane + half for lane in low]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(vectors[:half], vectors[half:])
+            vectors = [self.shuffle(first, order, second) for first, second in pairs for order in orders]
+        return vectors
+
+    def stepped(self, start: int, count: Any, pitch: int) -> Any:
+        """One index argument plus `count` times another."""
+        return self.builder.add(self.index(start), self.builder.mul(count, self.index(pitch)))
+
+    def write(self, position: int, index: Any, vector: Any) -> Any:
+        self.builder.store(vector, self.pointer(position, index, vector.type.count, vector.type), align=1)
+        return self.context.get_dummy_value()
+
     def array(self, position: int) -> Any:
         return self.context.make_array(self.kinds[position])(
             self.context, self.builder, self.values[position]
@@ -121,13 +147,15 @@ def _constant(kind: Any) -> int:
     return int(kind.literal_value)
 
 
-def _define_operator(functions: tuple[Any, ...], on_integers: str, on_floats: str = "") -> None:
+def _define_operator(
+    functions: tuple[Any, ...], on_integers: str, on_floats: str = "", on_signed: str = ""
+) -> None:
     def plan(*kinds: Any) -> _Plan | None:
         vectors = {kind for kind in kinds if isinstance(kind, _VectorType)}
         if len(kinds) != 2 or len(vectors) != 1:
             return None
         kind = vectors.pop()
-        name = on_floats if kind.is_float else on_integers
+        name = on_floats if kind.is_float else (kind.is_signed and on_signed) or on_integers
         return kind, lambda emit: getattr(emit.builder, name)(emit.vector(0), emit.vector(1))
 
     for function in functions:
@@ -138,10 +166,11 @@ def _define_operator(functions: tuple[Any, ...], on_integers: str, on_floats: st
 _define_operator((operator.add, operator.iadd), "add", "fadd")
 _define_operator((operator.sub,), "sub", "fsub")
 _define_operator((operator.mul,), "mul", "fmul")
+_define_operator((operator.truediv,), "", "fdiv")
 _define_operator((operator.and_,), "and_")
 _define_operator((operator.or_,), "or_")
 _define_operator((operator.lshift,), "shl")
-_define_operator((operator.rshift,), "lshr")
+_define_operator((operator.rshift,), "lshr", on_signed="ashr")
 
 
 @_operation
@@ -155,6 +184,40 @@ def item(array: Any, index: Any) -> _Plan:
         return value
 
     return array.dtype, generate
+
+
+@_operation
+def put(array: Any, index: Any, number: Any) -> _Plan:
+    """`array[index] = number`, without Numba's test for a negative index."""
+
+    def generate(emit: _Emitter) -> Any:
+        value = emit.context.cast(emit.builder, emit.values[2], emit.kinds[2], array.dtype)
+        emit.builder.store(value, emit.pointer(0, emit.index(1), 1, value.type))
+        return emit.context.get_dummy_value()
+
+    return types.none, generate
+
+
+@_operation
+def big_endian(array: Any, index: Any) -> _Plan:
+    """Eight bytes as an int64, the first of them highest."""
+    return types.int64, lambda emit: emit.builder.bswap(emit.read(0, emit.index(1), 8, _INT64))
+
+
+@_operation
+def array_at(address: Any, count: Any, dtype: Any) -> _Plan:
+    """The `count` elements at an address. The kernel's caller must keep that memory alive."""
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def generate(emit: _Emitter) -> Any:
+        array = emit.context.make_array(kind)(emit.context, emit.builder)
+        data, size = emit.builder.inttoptr(emit.index(0), array.data.type), _INT64(dtype.dtype.bitwidth // 8)
+        emit.context.populate_array(
+            array, data=data, shape=[emit.index(1)], strides=[size], itemsize=size, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind, generate
 
 
 @_operation
@@ -182,10 +245,7 @@ def gather(array: Any, start: Any, offsets: Any, first: Any, count: Any, run: An
             parts.append(
                 emit.read(0, builder.add(emit.index(1), builder.sext(offset, _INT64)), length, piece)
             )
-        while len(parts) > 1:
-            both = range(2 * parts[0].type.count)
-            parts = [emit.shuffle(low, both, high) for low, high in zip(parts[::2], parts[1::2])]
-        return builder.bitcast(parts[0], kind.llvm)
+        return builder.bitcast(emit.joined(parts), kind.llvm)
 
     return kind, generate
 
@@ -196,9 +256,7 @@ def _check_storable(array: Any, vector: Any) -> None:
 
 
 def _store(emit: _Emitter) -> Any:
-    kind = emit.kinds[2]
-    emit.builder.store(emit.values[2], emit.pointer(0, emit.index(1), kind.lanes, kind.llvm), align=1)
-    return emit.context.get_dummy_value()
+    return emit.write(0, emit.index(1), emit.values[2])
 
 
 @_operation
@@ -215,10 +273,8 @@ def store_clipped(array: Any, index: Any, vector: Any) -> _Plan:
     def generate(emit: _Emitter) -> Any:
         builder, index = emit.builder, emit.index(1)
         room = builder.sub(emit.array(0).nitems, index)
-        with builder.if_else(builder.icmp_signed(">=", room, _INT64(vector.lanes)), likely=True) as (
-            all_,
-            some,
-        ):
+        fits = builder.icmp_signed(">=", room, _INT64(vector.lanes))
+        with builder.if_else(fits, likely=True) as (all_, some):
             with all_:
                 _store(emit)
             with some:
@@ -229,6 +285,101 @@ def store_clipped(array: Any, index: Any, vector: Any) -> _Plan:
         return emit.context.get_dummy_value()
 
     return types.none, generate
+
+
+@_operation
+def load_planes(array: Any, index: Any, lanes: Any, count: Any) -> _Plan:
+    """`count` interleaved channels of `lanes` pixels, as a tuple with a vector for each."""
+    channels, kind = _constant(count), _VectorType(array.dtype, _constant(lanes))
+    whole, result = _VectorType(array.dtype, kind.lanes * channels), types.UniTuple(kind, channels)
+
+    def generate(emit: _Emitter) -> Any:
+        pixels = emit.read(0, emit.index(1), whole.lanes, whole.llvm)
+        planes = [emit.shuffle(pixels, range(first, whole.lanes, channels)) for first in range(channels)]
+        return emit.context.make_tuple(emit.builder, result, planes)
+
+    return result, generate
+
+
+@_operation
+def store_planes(array: Any, index: Any, pitch: Any, vector: Any, count: Any) -> _Plan:
+    """Stores each of the vector's `count` interleaved channels by itself, `pitch` after the one before."""
+    _check_storable(array, vector)
+    channels = _constant(count)
+
+    def generate(emit: _Emitter) -> Any:
+        for channel in range(channels):
+            plane = emit.shuffle(emit.values[3], range(channel, vector.lanes, channels))
+            emit.write(0, emit.stepped(1, _INT64(channel), 2), plane)
+        return emit.context.get_dummy_value()
+
+    return types.none, generate
+
+
+@_operation
+def transpose_tile(
+    source: Any, start: Any, pitch: Any, last_row: Any, target: Any, place: Any, target_pitch: Any
+) -> _Plan:
+    """Turns 4 n rows of n elements into n rows of 4 n, where n elements are 16 bytes.
+
+    Rows after `last_row` repeat it.
+    """
+    piece = _VectorType(source.dtype, 128 // source.dtype.bitwidth)
+    _check_storable(target, piece)
+    side = piece.lanes
+
+    def generate(emit: _Emitter) -> Any:
+        def row(number: int) -> Any:
+            last = emit.index(3)
+            clamped = emit.builder.select(
+                emit.builder.icmp_signed("<", last, _INT64(number)), last, _INT64(number)
+            )
+            return emit.read(0, emit.stepped(1, clamped, 2), side, piece.llvm)
+
+        vectors = [emit.joined([row(first + side * part) for part in range(4)]) for first in range(side)]
+        for number, vector in enumerate(emit.transposed(vectors)):
+            emit.write(4, emit.stepped(5, _INT64(number), 6), vector)
+        return emit.context.get_dummy_value()
+
+    return types.none, generate
+
+
+@_operation
+def transposed(vectors: Any) -> _Plan:
+    """A tuple of n vectors, read as squares of n × n lanes side by side, with each square transposed."""
+
+    def generate(emit: _Emitter) -> Any:
+        parts = cgutils.unpack_tuple(emit.builder, emit.values[0])
+        return emit.context.make_tuple(emit.builder, vectors, emit.transposed(parts))
+
+    return vectors, generate
+
+
+@_operation
+def interleave(vectors: Any) -> _Plan:
+    """A tuple of up to four vectors as one: the first lane of each, then the second of each, and so on."""
+    count, lanes = len(vectors), vectors.dtype.lanes
+
+    def generate(emit: _Emitter) -> Any:
+        parts = cgutils.unpack_tuple(emit.builder, emit.values[0])
+        order = [part * lanes + lane for lane in range(lanes) for part in range(count)]
+        return emit.shuffle(emit.joined(parts + parts[:1] * (count == 3)), order)
+
+    return _VectorType(vectors.dtype.dtype, count * lanes), generate
+
+
+@_operation
+def find(vector: Any, number: Any) -> _Plan:
+    """The first lane that equals an integer, or the count of lanes."""
+
+    def generate(emit: _Emitter) -> Any:
+        builder = emit.builder
+        wanted = emit.context.cast(builder, emit.values[1], emit.kinds[1], vector.dtype)
+        equal = builder.icmp_unsigned("==", emit.values[0], emit.spread(wanted, vector.lanes))
+        first = builder.cttz(builder.bitcast(equal, ir.IntType(vector.lanes)), ir.IntType(1)(0))
+        return builder.zext(first, _INT64)
+
+    return types.int64, generate
 
 
 @_operation
@@ -315,12 +466,13 @@ def maximum(vector: Any, other: Any) -> _Plan:
 
 
 @_operation
-def where_positive(floats: Any, chosen: Any, other: Any) -> _Plan:
+def where_positive(vector: Any, chosen: Any, other: Any) -> _Plan:
     def generate(emit: _Emitter) -> Any:
-        positive = emit.builder.fcmp_ordered(">", emit.values[0], floats.llvm(None))
+        compare = emit.builder.fcmp_ordered if vector.is_float else emit.builder.icmp_signed
+        positive = compare(">", emit.values[0], vector.llvm(None))
         return emit.builder.select(positive, emit.vector(1), emit.vector(2))
 
-    return floats, generate
+    return vector, generate
 
 
 @_operation
