@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from feedline.core.errors import DataError
-from feedline.io.tfrecord import is_compressed, read_blocks, read_records, record_offsets
+from feedline.io.stretches import read_stretches
+from feedline.io.tfrecord import checked_records, is_compressed, read_blocks, record_offsets
 from feedline.io.writer import TFRecordWriter
 
 COMPRESSIONS = [None, "gzip", "zlib"]
@@ -35,6 +36,13 @@ def read(path, offset=0):
     except DataError as error:
         return records, damaged, error.cause
     return records, damaged, None
+
+
+def read_records(path, starts, stops):
+    """The records between these offsets, and the rows that are damaged or gone."""
+    frames, errors = read_stretches([path], np.zeros(len(starts), np.int64), starts, stops)
+    records, damaged = checked_records(frames)
+    return records, np.union1d(damaged, list(errors)).astype(int)
 
 
 def random_records(sizes):
@@ -189,8 +197,6 @@ def test_records_by_offset(tmp_path, folder):
     assert read_records(path, offsets[:0], offsets[:0])[0].rows() == []
     assert read_records(path, offsets[:1], offsets[2:3])[1].tolist() == [0]
     assert read(path, int(offsets[60_000]))[0] == records[60_000:]
-    with pytest.raises(ValueError, match="not the offsets"):
-        read_records(path, [0], [3])
 
 
 def test_a_compressed_file_has_no_offsets(tmp_path):

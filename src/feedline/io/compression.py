@@ -1,18 +1,28 @@
-"""GZIP and ZLIB streams, in bounded memory."""
+"""Compressed streams, in bounded memory."""
 
 from __future__ import annotations
 
 import contextlib
 import io
+import re
 from collections.abc import Generator, Iterator
 from typing import Any, BinaryIO, Literal, cast
 
 from zlib_ng import zlib_ng
 
 from feedline.core.errors import DataError
+from feedline.io.files import open_file, peek
 
-Compression = Literal["gzip", "zlib"]
+Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
+Declared = Compression | Literal["detect"] | None
 
+_MARKS: dict[Compression, re.Pattern[bytes]] = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+}
+_HEAD = 1 << 12
 _WINDOW_BITS: dict[Compression, int] = {"gzip": 31, "zlib": 15}
 _INPUT_STEP = 1 << 16
 _OUTPUT_STEP = 1 << 18
@@ -30,10 +40,57 @@ def compression_named(name: str | None) -> Compression | None:
     raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {name!r}")
 
 
+def declared(name: str | None) -> Declared:
+    """A reader's `compression_type`: None leaves it to the content, and "" means none."""
+    if not name:
+        return "detect" if name is None else None
+    for compression in (*_WINDOW_BITS, *_MARKS):
+        if name.lower() == compression:
+            return compression
+    raise ValueError(
+        f"compression_type must be None, '', 'GZIP', 'ZLIB', 'BZ2', 'XZ' or 'ZSTD', not {name!r}"
+    )
+
+
+@contextlib.contextmanager
+def open_contents(path: str, compression: Declared) -> Iterator[Any]:
+    """The file as a stream of its bytes after decompression."""
+    with open_file(path) as file:
+        yield decompressed(file, _detect(file) if compression == "detect" else compression)
+
+
+def is_compressed(path: str, compression: Declared) -> bool:
+    if compression != "detect":
+        return compression is not None
+    with open_file(path) as file:
+        return _detect(file) is not None
+
+
+def decompressed(file: BinaryIO, compression: Compression | None) -> Any:
+    return file if compression is None else Decompressed(file, compression)
+
+
+def _detect(file: BinaryIO) -> Compression | None:
+    head = peek(file, _HEAD)
+    compression = compression_of(head)
+    if compression == "gzip" and head[2:3] not in (b"", b"\x08"):
+        return None
+    if compression != "zlib":
+        return compression
+    # Text such as "x^2" or "HK" starts with ZLIB's mark too, so the rest of the head has to agree.
+    inflater: Any = zlib_ng.decompressobj()
+    try:
+        inflater.decompress(head)
+    except _CORRUPT:
+        return None
+    return "zlib" if inflater.eof or len(head) == _HEAD or not head.isascii() else None
+
+
 def compression_of(head: bytes) -> Compression | None:
     """What a file's first bytes suggest. ZLIB's mark is weak: about one random file in 2,000 has it."""
-    if head.startswith(b"\x1f\x8b"):
-        return "gzip"
+    for compression, pattern in _MARKS.items():
+        if pattern.match(head):
+            return compression
     # Deflate with a window of at most 32 KB, no preset dictionary, and a valid check value (RFC 1950).
     mark = int.from_bytes(head[:2], "big")
     return "zlib" if mark & 0x8F20 == 0x0800 and mark % 31 == 0 else None
@@ -65,7 +122,7 @@ class Decompressed(io.RawIOBase):
     """
 
     def __init__(self, source: BinaryIO, compression: Compression) -> None:
-        self._pieces = _inflate(source, compression)
+        self._pieces = (_inflate if compression in _WINDOW_BITS else _unpack)(source, compression)
         self._piece = memoryview(b"")
         self._failure: BaseException | None = None
 
@@ -90,6 +147,23 @@ class Decompressed(io.RawIOBase):
         except BaseException as failure:
             self._failure = failure
             raise
+
+
+def _unpack(source: BinaryIO, compression: Compression) -> Iterator[bytes]:
+    import bz2
+    import lzma
+
+    if compression == "zstd":
+        import pyarrow
+
+        read = pyarrow.CompressedInputStream(source, "zstd").read
+    else:
+        read = (bz2.BZ2File(source) if compression == "bz2" else lzma.LZMAFile(source)).read1
+    try:
+        while piece := read(_OUTPUT_STEP):
+            yield piece
+    except (EOFError, OSError, lzma.LZMAError) as error:
+        raise DataError(f"the {compression.upper()} stream is cut off or corrupt ({error})") from None
 
 
 def _inflate(source: BinaryIO, compression: Compression) -> Iterator[bytes]:

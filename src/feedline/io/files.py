@@ -5,7 +5,10 @@ from __future__ import annotations
 import glob
 import os
 import re
-from typing import Any, BinaryIO, Literal, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar, cast
+
+Result = TypeVar("Result")
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://")
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
@@ -18,18 +21,51 @@ def is_url(path: str) -> bool:
 def open_file(path: str, mode: Literal["rb", "wb"] = "rb") -> BinaryIO:
     if not is_url(path):
         return open(path, mode)
-    filesystem, name = _locate(path)
+    if mode == "rb":
+        return cast(BinaryIO, _remote().RemoteFile(path))
+    filesystem, name = _remote().locate(path)
     return cast(BinaryIO, filesystem.open(name, mode))
 
 
+class FileStatus(NamedTuple):
+    size: int
+    version: str | None  # changes when the contents do, if the file system offers such a thing
+    changed: float = 0.0  # when, for a local file
+
+
+def file_status(path: str) -> FileStatus:
+    if is_url(path):
+        return FileStatus(*_remote().status(path))
+    status = os.stat(path)
+    # Tools can set a file's modification time back, but not the time of its last change.
+    return FileStatus(
+        status.st_size, f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}", status.st_ctime
+    )
+
+
 def file_size(path: str) -> int:
-    if not is_url(path):
-        return os.path.getsize(path)
-    filesystem, name = _locate(path)
-    size = filesystem.size(name)
-    if size is None:
-        raise OSError(f"the server does not give the size of {path}")
-    return int(size)
+    return file_status(path).size
+
+
+def each_concurrently(function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+    """`map`, for work that mostly waits for a disk or a server."""
+    if len(paths) < 2:
+        yield from map(function, paths)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(16 if is_url(paths[0]) else 4, "feedline-files")
+    try:
+        yield from pool.map(function, paths)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def peek(file: BinaryIO, size: int) -> bytes:
+    """The first bytes of a file that was just opened."""
+    head = file.read(size)
+    file.seek(0)
+    return head
 
 
 def read_into(stream: Any, target: memoryview) -> int:
@@ -68,22 +104,35 @@ def _match_local(pattern: str) -> tuple[list[str], bool]:
 
 
 def _match_url(pattern: str) -> tuple[list[str], bool]:
-    filesystem, name = _locate(pattern)
-    if filesystem.isfile(name):
-        return [pattern], False
-    if not _GLOB_CHARACTER.search(name):
-        return [], filesystem.isdir(name)
-    found = [
-        match for match, info in filesystem.glob(name, detail=True).items() if info["type"] != "directory"
-    ]
+    filesystem, name = _remote().locate(pattern)
+    is_web = pattern.startswith(("http://", "https://"))
+    try:
+        # A server has no file with a star in its name, and may well refuse the question.
+        if "*" not in name or (is_web and "*" not in name.partition("?")[0]):
+            file_status(pattern)
+            return [pattern], False
+    except IsADirectoryError:
+        return [], True
+    except FileNotFoundError:
+        if is_web or not _GLOB_CHARACTER.search(name):
+            return [], False
+    filesystem.invalidate_cache()
+    listing = _remote().retried(pattern, lambda: filesystem.glob(name, detail=True))
+    found = [match for match, info in listing.items() if info["type"] != "directory"]
+    return as_urls(pattern, found), False
+
+
+def as_urls(pattern: str, found: Sequence[str]) -> list[str]:
+    """The URLs of files that a file system listed for `pattern`."""
+    filesystem, name = _remote().locate(pattern)
     # The file system's names lack what selected it: the protocol, a host, the other links of a chain.
     before, match, after = pattern.rpartition(name.lstrip("/"))
     if not match:
-        return [filesystem.unstrip_protocol(match) for match in found], False
-    return [before + match.lstrip("/") + after for match in found], False
+        return [filesystem.unstrip_protocol(match) for match in found]
+    return [before + match.lstrip("/") + after for match in found]
 
 
-def _locate(url: str) -> tuple[Any, str]:
-    import fsspec
+def _remote() -> Any:
+    from feedline.io import remote  # it needs asyncio, which is slow to import
 
-    return cast(tuple[Any, str], fsspec.core.url_to_fs(url))
+    return remote

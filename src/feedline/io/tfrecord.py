@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import array
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from feedline.core import buffers
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
-from feedline.io.compression import Compression, Decompressed, compression_of
-from feedline.io.files import file_size, is_url, open_file, read_into
+from feedline.io.compression import Compression, compression_of, decompressed
+from feedline.io.files import file_size, is_url, open_file, peek, read_into
+from feedline.io.window import LARGEST_RECORD, Window
 
 DAMAGED = "the record is damaged: its checksum (CRC) is wrong"
 
-# Protocol buffers end here too.
-LARGEST_RECORD = (1 << 31) - 1
-
-_FIRST_BLOCK = 1 << 16
-_LARGEST_BLOCK = 1 << 22
-_GROWTH = 4
 _INDEX_BLOCK = 1 << 19
 # Above this size, seeking past a record is quicker than reading it.
 _WORTH_SEEKING = 1 << 15
+# Above this size, a record is read only if the file is long enough to hold it.
+_WORTH_MEASURING = 1 << 24
 
 
 class RecordBlock(NamedTuple):
@@ -47,38 +44,31 @@ def read_blocks(path: str, offset: int = 0) -> Iterator[RecordBlock]:
 
     with open_file(path) as file:
         compression = _compression(file)
-        stream = file if compression is None else Decompressed(file, compression)
-        if offset:
-            _go_to(stream, offset)
-        block_size, frame_size = _FIRST_BLOCK, 0
-        rest: NDArray[np.uint8] = np.empty(0, np.uint8)
+        window = Window(decompressed(file, compression))
+        window.go_to(offset)
+        frame_size = 0
         while True:
-            # A compressed file does not say how long it is, so room for a record grows as its data arrives.
-            room = frame_size if compression is None else min(frame_size, _GROWTH * len(rest))
-            size = max(block_size, room + framing.HEADER)
-            block, failure = _read_block(stream, rest, size)
-            frames = _find_frames(block, offset)
-            if len(frames.offsets) > 1:
-                records, damaged = _checked_records(block, frames.offsets)
-                yield RecordBlock(records, offset, damaged)
-            end = int(frames.offsets[-1])
-            rest, offset, frame_size = block[end:], offset + end, frames.next_size
-            if failure and compression == "zlib" and offset == 0:
+            window.fill(frame_size + framing.HEADER)
+            offsets, frame_size, lost = _find_frames(window.data, window.offset)
+            if len(offsets) > 1:
+                records, damaged = checked_records(Bytes(window.data, offsets[:-1], offsets[1:]))
+                yield RecordBlock(records, window.offset, damaged)
+            window.go_to(window.offset + int(offsets[-1]))
+            if window.failure and compression == "zlib" and window.offset == 0:
                 # Other files can start with ZLIB's mark by chance.
-                raise DataError(f"not a TFRecord file, or {failure.cause}")
-            if failure:
-                raise failure
-            if frames.lost:
-                raise DataError(frames.lost)
-            if len(block) < size:
-                if len(rest):
-                    raise DataError(_cut_off(offset, frame_size, len(rest)))
+                raise DataError(f"not a TFRecord file, or {window.failure.cause}")
+            if window.failure:
+                raise window.failure
+            if lost:
+                raise DataError(lost)
+            if window.ended:
+                if len(window.data):
+                    raise DataError(_cut_off(window.offset, frame_size, len(window.data)))
                 return
-            if compression is None and frame_size > block_size:
-                left = file_size(path) - offset
+            if compression is None and frame_size > _WORTH_MEASURING:
+                left = file_size(path) - window.offset
                 if frame_size > left:
-                    raise DataError(_cut_off(offset, frame_size, left))
-            block_size = min(_GROWTH * block_size, _LARGEST_BLOCK)
+                    raise DataError(_cut_off(window.offset, frame_size, left))
 
 
 def is_compressed(path: str) -> bool:
@@ -115,33 +105,20 @@ def record_offsets(path: str) -> tuple[NDArray[np.int64], str | None]:
                     lost = _cut_off(end, frames.next_size, size - end)
                 elif frames.next_size:
                     offsets.append(end + frames.next_size)
-            step = framing.HEADER if frames.next_size > _WORTH_SEEKING else _INDEX_BLOCK
+            seeks = frames.next_size > _WORTH_SEEKING and not is_url(path)
+            step = framing.HEADER if seeks else _INDEX_BLOCK
     return np.frombuffer(offsets, np.int64), lost
 
 
-def read_records(path: str, starts: ArrayLike, stops: ArrayLike) -> tuple[Bytes, NDArray[np.intp]]:
-    """The records between these offsets of a plain file, in the order given, and the damaged rows.
-
-    A record that the file no longer holds is damaged.
-    """
+def checked_records(frames: Bytes) -> tuple[Bytes, NDArray[np.intp]]:
+    """The data in these frames, and the rows that are damaged."""
     from feedline.kernels.cpu import framing
 
-    positions = np.ascontiguousarray(starts, np.int64)
-    sizes = np.asarray(stops, np.int64) - positions
-    if ((positions < 0) | (sizes < framing.OVERHEAD) | (sizes > LARGEST_RECORD + framing.OVERHEAD)).any():
-        raise ValueError(f"these are not the offsets of records in {path}")
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    block = buffers.empty((int(offsets[-1]),), np.uint8)
-    with open_file(path) as file:
-        done = 0 if is_url(path) else framing.read_frames(file.fileno(), positions, offsets, block)
-        # Reading again in Python tells an interruption, the file's end and an OSError apart.
-        for row in range(done, len(sizes)):
-            frame = block[offsets[row] : offsets[row + 1]]
-            file.seek(int(positions[row]))
-            if read_into(file, frame.data) < len(frame):
-                frame[:] = 0
-    return _checked_records(block, offsets)
+    damaged = np.empty(len(frames), np.bool_)
+    framing.check_frames(frames.values, frames.starts, frames.stops, damaged)
+    return Bytes(
+        frames.values, frames.starts + framing.HEADER, frames.stops - framing.FOOTER
+    ), damaged.nonzero()[0]
 
 
 class _Frames(NamedTuple):
@@ -174,14 +151,6 @@ def _find_frames(block: NDArray[np.uint8], offset: int) -> _Frames:
     return _Frames(offsets, lost=cause)
 
 
-def _checked_records(block: NDArray[np.uint8], offsets: NDArray[np.int64]) -> tuple[Bytes, NDArray[np.intp]]:
-    from feedline.kernels.cpu import framing
-
-    damaged = np.empty(len(offsets) - 1, np.bool_)
-    framing.check_frames(block, offsets, damaged)
-    return Bytes(block, offsets[:-1] + framing.HEADER, offsets[1:] - framing.FOOTER), damaged.nonzero()[0]
-
-
 def _cut_off(offset: int, frame_size: int, left: int) -> str:
     if frame_size:
         return f"the file is cut off: the record needs {frame_size:,} bytes and only {left:,} are left"
@@ -193,41 +162,10 @@ def _cut_off(offset: int, frame_size: int, left: int) -> str:
 def _compression(file: BinaryIO) -> Compression | None:
     from feedline.kernels.cpu import framing
 
-    head = file.read(framing.HEADER)
-    file.seek(0)
+    head = peek(file, framing.HEADER)
     compression = compression_of(head)
     if compression is None:
         return None
     # A plain file starts with a length, which may look like either mark. Its CRC settles that.
     _, ending, _ = framing.find_frames(np.frombuffer(head, np.uint8), np.empty(1, np.int64))
     return None if ending == framing.SHORT_DATA else compression
-
-
-def _go_to(stream: BinaryIO | Decompressed, offset: int) -> None:
-    left = offset
-    if stream.seekable():
-        # Seeking past the end is no error, so the last byte is read.
-        left -= stream.seek(offset - 1)
-    discarded = memoryview(bytearray(min(left, _FIRST_BLOCK)))
-    while left:
-        count = read_into(stream, discarded[:left])
-        if not count:
-            raise DataError(
-                f"the file is cut off: it ends before byte {offset:,}, where reading should go on"
-            )
-        left -= count
-
-
-def _read_block(
-    stream: Any, rest: NDArray[np.uint8], size: int
-) -> tuple[NDArray[np.uint8], DataError | None]:
-    """`rest` and what follows it in the stream, up to `size` bytes or the damage that is returned."""
-    block = buffers.empty((size,), np.uint8)
-    filled = len(rest)
-    block[:filled] = rest
-    try:
-        while filled < size and (count := stream.readinto(block.data[filled:])):
-            filled += count
-    except DataError as failure:
-        return block[:filled], failure
-    return block[:filled], None

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.io.compression import Compressed, compression_named
 from feedline.io.files import open_file
-from feedline.io.tfrecord import LARGEST_RECORD
+from feedline.io.window import LARGEST_RECORD
 
 _MOST_PENDING_BYTES = 1 << 18
 # What a pending record costs beside its data, so that empty ones are not held without limit.

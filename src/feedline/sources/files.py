@@ -6,6 +6,7 @@ import os
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,22 +17,23 @@ from feedline.core.columns import Objects
 from feedline.core.dice import Dice
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
-from feedline.core.node import START, Cursor, Node, Pipeline, Resume, Run, node_class
+from feedline.core.node import START, Cursor, Node, Notes, Pipeline, Resume, Run, node_class
 from feedline.core.options import AUTOTUNE, Options
-from feedline.io.files import expand, file_size, is_url, open_file
+from feedline.io.files import each_concurrently, expand, is_url, open_file
 from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
 
 _FILES_AHEAD = 4
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
+_MEASURED_FILES = 20_000
 
 
 class Block(NamedTuple):
     """Consecutive records of one file."""
 
     data: tree.Tree  # nested columns
-    count: int
-    offset: Any  # a JSON value from which `read` gives this block again
+    size: int
+    offset: Any = None  # a JSON value from which `read` gives this block again
     errors: Mapping[int, Exception] = {}  # by row, for single bad records
 
 
@@ -47,6 +49,10 @@ class FileSource(Node):
     def read(self, path: str, offset: Any) -> Iterator[Block]:
         """The file's records, from its start if `offset` is None. An exception means that the rest is lost."""
         raise NotImplementedError
+
+    @cached_property
+    def file_numbers(self) -> dict[str, int]:
+        return {path: number for number, path in enumerate(self.paths)}
 
     def label(self) -> str:
         files = repr(self.paths[0]) if len(self.paths) == 1 else f"{len(self.paths)} files"
@@ -90,8 +96,8 @@ class _File(Node):
         record, origin = run.start, origins.first_record(self.path)
         try:
             for block in self.source.read(self.path, run.mark):
-                chunk = Chunk(block.data, source_tags(record, block.count, origin + record), mark=block.offset)
-                record += block.count
+                chunk = Chunk(block.data, source_tags(record, block.size, origin + record), mark=block.offset)
+                record += block.size
                 yield with_errors(chunk, block.errors, self.source)
         except (DataError, OSError) as error:
             yield Chunk.of_failure(Failure(error, str(self.source), origin + record, lost_tail=True))
@@ -108,10 +114,12 @@ def with_errors(chunk: Chunk, errors: Mapping[int, Exception], source: Node) -> 
 
 def file_names(files: Any) -> tuple[str, ...]:
     """A name or a glob, or a list of them, as file names. Each glob's matches are sorted."""
-    patterns = [files] if isinstance(files, str | bytes | os.PathLike) else list(files)
+    given = [files] if isinstance(files, str | bytes | os.PathLike) else files
+    patterns = [os.fsdecode(pattern) for pattern in given]
     if not patterns:
         raise ValueError("the list of files is empty")
-    return tuple(name for pattern in patterns for name in expand(pattern))
+    matches = each_concurrently(expand, patterns) if is_url(patterns[0]) else map(expand, patterns)
+    return tuple(name for names in matches for name in names)
 
 
 def over_files(files: Any, source: FileSource, parallel_reads: int | None) -> Node:
@@ -134,7 +142,7 @@ class _OneFile:
         self.__name__ = source.name
 
     def __call__(self, name: Any) -> Node:
-        return self.source.changed(paths=(os.fsdecode(name),))
+        return self.source.changed(paths=(os.fsdecode(name),), notes=Notes())
 
 
 @node_class
@@ -153,17 +161,20 @@ class FileNames(Rows):
 
 def describe_files(paths: Sequence[str]) -> str:
     """Files by name, size and sampled content, so that a copy in another folder is the same data."""
-    step = max(1, len(paths) // _SAMPLED_FILES)
-    remote = is_url(paths[0])
-    digest = 0
-    for number, path in enumerate(paths):
-        sampled = number % step == 0
-        # Asking a server for the size of each of many files would take longer than a checkpoint may.
-        size = file_size(path) if sampled or not remote else 0
-        digest = zlib.crc32(os.fsencode(f"{os.path.basename(path)}:{size}"), digest)
-        if sampled:
-            with open_file(path) as file:
-                for start in (0, size // 2, max(0, size - _SAMPLED_BYTES)):
-                    file.seek(start)
-                    digest = zlib.crc32(file.read(_SAMPLED_BYTES), digest)
+    names = "/".join(os.path.basename(path).partition("?")[0] for path in paths)
+    # Asking for the size of each of very many files would take longer than a checkpoint may.
+    measured = len(paths) <= _MEASURED_FILES and not is_url(paths[0])
+    sizes = list(map(os.path.getsize, paths)) if measured else []
+    sampled = paths[:: max(1, len(paths) // _SAMPLED_FILES)]
+    samples = each_concurrently(_sample, sampled) if is_url(paths[0]) else map(_sample, sampled)
+    digest = zlib.crc32(os.fsencode(f"{names}{sizes}{list(samples)}"))
     return f"{len(paths)} files with contents {digest:08x}"
+
+
+def _sample(path: str) -> tuple[int, int]:
+    with open_file(path) as file:
+        size, digest = file.seek(0, os.SEEK_END), 0
+        for start in (0, size // 2, max(0, size - _SAMPLED_BYTES)):
+            file.seek(start)
+            digest = zlib.crc32(file.read(_SAMPLED_BYTES), digest)
+    return size, digest

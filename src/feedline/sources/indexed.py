@@ -2,49 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+import itertools
+from collections.abc import Iterator
+from dataclasses import field
 
 import numpy as np
 
-from feedline.core import origins
-from feedline.core.chunk import Chunk, make_tags, scatter
+from feedline.core.chunk import ORIGIN, Chunk, Tags, concatenate, make_tags, scatter
+from feedline.core.columns import Bytes, Objects
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
-from feedline.core.node import Length, Node, Positions, node_class
+from feedline.core.node import Length, Node, Notes, Positions, Run, node_class
 from feedline.core.options import Options
+from feedline.io.compression import Declared, is_compressed
+from feedline.io.files import is_url
+from feedline.io.stretches import read_stretches
+from feedline.io.window import Spans
+from feedline.sources.catalogue import NO_TABLE, Catalogue, FileIndex, catalogue_of
 from feedline.sources.files import Block, FileSource, with_errors
-
-
-@dataclass
-class FileIndex:
-    count: int
-    table: Any = None  # whatever the format needs to find a record
-    lost: str | None = None  # why nothing after those records can be read
-
-
-@dataclass
-class _Catalogue:
-    """The indexes of all the files, built when first needed."""
-
-    files: list[FileIndex] = field(default_factory=list)
-    starts: Positions | None = None
-    first_origins: list[int] = field(default_factory=list)
 
 
 @node_class
 class IndexedFileSource(FileSource):
-    catalogue: _Catalogue = field(default_factory=_Catalogue, kw_only=True)
+    """A format says how to `index` one file, and how to `read_at` records of any of them."""
+
+    # What holds for one pass only, since the files may change before the next. None until it is bound.
+    this_pass: Notes | None = field(default=None, kw_only=True)
 
     def index(self, path: str) -> FileIndex:
         raise NotImplementedError
 
-    def read_at(self, path: str, index: FileIndex, records: Positions) -> Block:
+    def index_settings(self) -> str:
+        """All that `index` depends on beside the file."""
+        return self.name
+
+    def read_at(self, files: Positions, records: Positions) -> Iterator[Block]:
+        """Record `records[i]` of file number `files[i]`, for every i. They are sorted."""
         raise NotImplementedError
 
     def bound(self, options: Options) -> Node:
-        # The files may have changed since the last pass.
-        return super().bound(options).changed(catalogue=_Catalogue())
+        return super().bound(options).changed(this_pass=Notes())
 
     @property
     def indexable(self) -> bool:
@@ -55,41 +52,121 @@ class IndexedFileSource(FileSource):
         return False  # reading straight through is faster, and needs no index
 
     def length(self, scan: bool = False) -> Length:
-        return int(self._starts()[-1]) if scan and self.indexable else None
+        return int(self.catalogue().starts[-1]) if scan and self.indexable else None
 
-    def _starts(self) -> Positions:
-        catalogue = self.catalogue
-        if catalogue.starts is None:
-            files = [self.index(path) for path in self.paths]
-            catalogue.files, catalogue.first_origins = files, [origins.first_record(p) for p in self.paths]
-            # A lost tail takes one position, as it does in the stream.
-            catalogue.starts = np.cumsum([0, *[file.count + (file.lost is not None) for file in files]])
-        return catalogue.starts
+    def prepare(self, run: Run) -> None:
+        self.catalogue()
+
+    def catalogue(self) -> Catalogue:
+        held = Notes() if self.this_pass is None else self.this_pass
+        if "catalogue" not in held:
+            found = catalogue_of(self.paths, self.index_settings(), self.index, self.notes.get("catalogue"))
+            # A mapping holds a descriptor, and is quick to open again.
+            self.notes["catalogue"] = None if found.is_mapped else found
+            held["catalogue"] = found
+        catalogue: Catalogue = held["catalogue"]
+        return catalogue
 
     def fetch(self, positions: Positions, turn: int) -> Chunk:
-        starts = self._starts()
-        numbers = np.searchsorted(starts, positions, side="right") - 1
-        order = np.argsort(numbers, kind="stable")
-        parts, places = [], []
-        for place in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            number = int(numbers[place[0]])
-            records = positions[place] - starts[number]
-            is_tail = records == self.catalogue.files[number].count
-            for rows in (~is_tail, is_tail) if is_tail.any() else (slice(None),):
-                if len(place[rows]):
-                    places.append(place[rows])
-                    parts.append(self._fetch_from(number, records[rows], positions[places[-1]]))
+        catalogue = self.catalogue()
+        order = np.argsort(positions)
+        positions = positions[order]
+        files = np.searchsorted(catalogue.starts, positions, side="right") - 1
+        records = positions - catalogue.starts[files]
+        tags = make_tags(positions, catalogue.first_origins[files] + records)
+        is_tail = records == catalogue.counts[files]
+        if not is_tail.any():
+            return scatter([self._read(files, records, tags)], [order])
+        tails = [
+            Failure(DataError(str(catalogue.lost[file])), str(self), origin, lost_tail=True)
+            for file, origin in zip(files[is_tail].tolist(), tags[is_tail, ORIGIN].tolist())
+        ]
+        parts, places = [Chunk.of_rows(tails, tags[is_tail])], [order[is_tail]]
+        if (whole := ~is_tail).any():
+            parts.append(self._read(files[whole], records[whole], tags[whole]))
+            places.append(order[whole])
         return scatter(parts, places)
 
-    def _fetch_from(self, number: int, records: Positions, positions: Positions) -> Chunk:
-        path, index = self.paths[number], self.catalogue.files[number]
-        tags = make_tags(positions, records + self.catalogue.first_origins[number])
-        lost = index.lost is not None and records[0] == index.count
+    def _read(self, files: Positions, records: Positions, tags: Tags) -> Chunk:
+        chunks, done = [], 0
+        for block in self.read_at(files, records):
+            chunks.append(with_errors(Chunk(block.data, tags[done : done + block.size]), block.errors, self))
+            done += block.size
+        return concatenate(chunks)
+
+
+@node_class
+class SpanSource(IndexedFileSource):
+    """Each record is one stretch of its file. A format says how to `cut` a file, and to `decode` stretches."""
+
+    compression: Declared = field(default="detect", kw_only=True)
+
+    def cut(self, path: str, offset: int) -> Iterator[Spans]:
+        """The records from the one that starts at `offset`. DataError means that the rest is lost."""
+        raise NotImplementedError
+
+    def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
+        """The elements that these stretches hold, in order. `files` has the number of each one's file."""
+        yield Block(spans, len(spans))
+
+    def is_compressed(self, path: str) -> bool:
+        return is_compressed(path, self.compression)
+
+    def read(self, path: str, offset: int | None) -> Iterator[Block]:
+        number = self.file_numbers[path]
+        for spans, base in self.cut(path, offset or 0):
+            done = 0
+            for block in self.decode(spans, np.broadcast_to(np.int64(number), len(spans))):
+                yield block._replace(offset=base + int(spans.starts[done]))
+                done += block.size
+
+    @property
+    def indexable(self) -> bool:
+        if "compressed" not in self.notes:
+            # Asking a server about each file would hold up pipelines that never use the index.
+            looked_at = self.paths[:1] if is_url(self.paths[0]) else self.paths
+            self.notes["compressed"] = next(filter(self._is_known_compressed, looked_at), None)
+        return self.notes["compressed"] is None
+
+    def _is_known_compressed(self, path: str) -> bool:
         try:
-            if index.lost is not None and lost:
-                raise DataError(index.lost)
-            block = self.read_at(path, index, records)
-        except (DataError, OSError) as error:
-            failures = [Failure(error, str(self), origin, lost_tail=lost) for origin in tags[:, 1].tolist()]
-            return Chunk.of_rows(failures, tags)
-        return with_errors(Chunk(block.data, tags), block.errors, self)
+            return self.is_compressed(path)
+        except OSError:  # reading it will say so, in its place in the stream
+            return False
+
+    def why_not_indexable(self) -> str:
+        return f"reads {self.notes['compressed']}, which is compressed"
+
+    def index(self, path: str) -> FileIndex:
+        if self.is_compressed(path):
+            raise ValueError(f"{path} is compressed, so its records cannot be reached by position")
+        return self.scan(path)
+
+    def scan(self, path: str) -> FileIndex:
+        """The index of a plain file."""
+        tables, lost = [NO_TABLE], None
+        try:
+            for spans, base in self.cut(path, 0):
+                tables.append(np.column_stack([spans.starts, spans.stops]) + base)
+        except DataError as error:
+            lost = error.cause
+        table = np.concatenate(tables)
+        return FileIndex(len(table), table, lost)
+
+    def locate(self, files: Positions, records: Positions) -> tuple[Positions, Positions]:
+        """Where each record starts and stops."""
+        catalogue = self.catalogue()
+        pairs = catalogue.table.take(catalogue.table_starts[files] + records, axis=0)
+        return pairs[:, 0], pairs[:, 1]
+
+    def read_at(self, files: Positions, records: Positions) -> Iterator[Block]:
+        spans, errors = read_stretches(self.paths, files, *self.locate(files, records))
+        for before, unread in itertools.pairwise([-1, *sorted(errors), len(spans)]):
+            if before + 1 < unread:
+                yield from self.decode(spans.take(slice(before + 1, unread)), files[before + 1 : unread])
+            if unread in errors:
+                yield bad_record(errors[unread])
+
+
+def bad_record(error: Exception) -> Block:
+    return Block(Objects([None]), 1, None, {0: error})

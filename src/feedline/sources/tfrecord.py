@@ -5,37 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.core.node import Positions, node_class
 from feedline.io import tfrecord
+from feedline.sources.catalogue import FileIndex
 from feedline.sources.files import Block
-from feedline.sources.indexed import FileIndex, IndexedFileSource
+from feedline.sources.indexed import SpanSource
 
 
 @node_class
-class TFRecords(IndexedFileSource):
+class TFRecords(SpanSource):
     name = "TFRecordDataset"
 
     def read(self, path: str, offset: Any) -> Iterator[Block]:
         for records, start, damaged in tfrecord.read_blocks(path, offset or 0):
             yield Block(records, len(records), start, _errors(damaged))
 
-    @property
-    def indexable(self) -> bool:
-        if "compressed" not in self.notes:
-            self.notes["compressed"] = next(filter(tfrecord.is_compressed, self.paths), None)
-        return self.notes["compressed"] is None
+    def is_compressed(self, path: str) -> bool:
+        return tfrecord.is_compressed(path)
 
-    def why_not_indexable(self) -> str:
-        return f"reads {self.notes['compressed']}, which is compressed"
-
-    def index(self, path: str) -> FileIndex:
+    def scan(self, path: str) -> FileIndex:
         offsets, lost = tfrecord.record_offsets(path)
-        return FileIndex(len(offsets) - 1, offsets, lost)
+        return FileIndex(len(offsets) - 1, np.column_stack([offsets[:-1], offsets[1:]]), lost)
 
-    def read_at(self, path: str, index: FileIndex, records: Positions) -> Block:
-        data, damaged = tfrecord.read_records(path, index.table[records], index.table[records + 1])
-        return Block(data, len(data), None, _errors(damaged))
+    def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
+        records, damaged = tfrecord.checked_records(spans)
+        yield Block(records, len(records), None, _errors(damaged))
 
 
 def _errors(damaged: Any) -> dict[int, Exception]:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from feedline.kernels.cpu.crc32c import crc32c, crc32c_of_word
 from feedline.kernels.cpu.jit import inline, kernel, reads, writes
-from feedline.kernels.cpu.spans import INT, copy_bytes, load32, load64, read_at, span_of, store32, store64
+from feedline.kernels.cpu.spans import copy_bytes, load32, load64, span_of, store32, store64
 
 HEADER = 12
 FOOTER = 4
@@ -44,37 +44,19 @@ def find_frames(block: NDArray[np.uint8], offsets: NDArray[np.int64]) -> tuple[i
         count += 1
 
 
-@kernel(reads(np.uint8), reads(np.int64), writes(np.bool_))
-def check_frames(block: NDArray[np.uint8], offsets: NDArray[np.int64], damaged: NDArray[np.bool_]) -> None:
+@kernel(reads(np.uint8), reads(np.int64), reads(np.int64), writes(np.bool_))
+def check_frames(
+    block: NDArray[np.uint8], starts: NDArray[np.int64], stops: NDArray[np.int64], damaged: NDArray[np.bool_]
+) -> None:
     """Marks the frames with a wrong length or CRC. Each has room for at least a header and a footer."""
     data = span_of(block)
     for row in range(len(damaged)):
-        at, stop = offsets[row], offsets[row + 1] - FOOTER
+        at, stop = starts[row], stops[row] - FOOTER
         length = stop - at - HEADER
         wrong = load64(data, at) ^ length
         wrong |= load32(data, at + 8) ^ _masked(crc32c_of_word(length))
         wrong |= load32(data, stop) ^ _masked(crc32c(data, at + HEADER, stop))
         damaged[row] = wrong != 0
-
-
-@kernel(INT, reads(np.int64), reads(np.int64), writes(np.uint8))
-def read_frames(
-    descriptor: int, positions: NDArray[np.int64], offsets: NDArray[np.int64], block: NDArray[np.uint8]
-) -> int:
-    """Fills `block[offsets[i]:offsets[i + 1]]` from `positions[i]` of the file.
-
-    Returns how many were filled before the first read that failed or fell short.
-    """
-    target = span_of(block)
-    first = 0
-    for row in range(1, len(positions) + 1):
-        size = offsets[row] - offsets[first]
-        # Frames that follow each other in the file share one system call.
-        if row == len(positions) or positions[row] != positions[first] + size:
-            if read_at(descriptor, positions[first], target, offsets[first], size) != size:
-                break
-            first = row
-    return first
 
 
 @kernel(reads(np.uint8), reads(np.int64), writes(np.uint8))

@@ -128,6 +128,17 @@ def peek_top_bits(builder: Any, span: Any, at: Any) -> Any:
     return builder.bitcast(builder.icmp_signed("<", values, vector(None)), I64)
 
 
+@instruction(INT, SPAN, INT, INT)
+def peek_matches(builder: Any, span: Any, at: Any, byte: Any) -> Any:
+    """A bit for each of the next 64 bytes that is `byte`, not 0. It may start anywhere up to the span's end."""
+    vector = ir.VectorType(I8, 64)
+    single = builder.insert_element(vector(None), builder.trunc(byte, I8), I32(0))
+    wanted = builder.shuffle_vector(single, single, ir.VectorType(I32, 64)(None))
+    return builder.bitcast(
+        builder.icmp_unsigned("==", _load_padded(builder, span, at, 64, vector), wanted), I64
+    )
+
+
 @instruction(INT, SPAN, INT, SPAN, INT)
 def peek_differences(builder: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
     """A bit for each of the next 32 bytes that differ. Each may start anywhere up to its span's end."""

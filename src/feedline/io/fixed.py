@@ -1,0 +1,47 @@
+"""Cuts files into records of one size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.columns import Bytes
+from feedline.core.errors import DataError
+from feedline.io.compression import Declared, open_contents
+from feedline.io.window import Spans, Window
+
+
+@dataclass(frozen=True)
+class Layout:
+    record: int
+    header: int = 0
+    footer: int = 0
+
+    def count(self, size: int) -> tuple[int, str | None]:
+        """The whole records in a file of `size` bytes, and what is wrong with its end."""
+        body = size - self.header - self.footer
+        if body < 0:
+            return 0, f"the file has {size:,} bytes, fewer than header_bytes and footer_bytes take"
+        count, left = divmod(body, self.record)
+        cause = f"the file is cut off, or the sizes are wrong: {left:,} bytes are left for a record of {self.record:,}"
+        return count, cause if left else None
+
+
+def read_fixed(path: str, offset: int, compression: Declared, layout: Layout) -> Iterator[Spans]:
+    with open_contents(path, compression) as stream:
+        window = Window(stream)
+        window.go_to(offset)
+        while not window.ended:
+            window.fill(layout.header + layout.record + layout.footer)
+            first = max(0, layout.header - window.offset)
+            # Any block could be the last, so as much as a footer is held back.
+            starts = np.arange(first, len(window.data) - layout.footer - layout.record + 1, layout.record)
+            if len(starts):
+                yield Spans(Bytes(window.data, starts, starts + layout.record), window.offset)
+                window.go_to(window.offset + int(starts[-1]) + layout.record)
+        if window.failure:
+            raise window.failure
+        if cause := layout.count(window.offset + len(window.data))[1]:
+            raise DataError(cause)

@@ -1,0 +1,94 @@
+"""Reads parts of many files, or many whole files, into one column."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import buffers
+from feedline.core.columns import Bytes
+from feedline.core.errors import DataError
+from feedline.io.files import is_url, read_into
+from feedline.io.window import LARGEST_RECORD
+
+Integers = NDArray[np.int64]
+Errors = dict[int, Exception]  # by row
+
+
+def read_stretches(
+    paths: Sequence[str], files: Integers, starts: Integers, stops: Integers
+) -> tuple[Bytes, Errors]:
+    """Row i is `starts[i]` to `stops[i]` of `paths[files[i]]`. Rows in file order are read fastest."""
+    from feedline.kernels.cpu import reading
+
+    offsets = np.zeros(len(files) + 1, np.int64)
+    np.cumsum(stops - starts, out=offsets[1:])
+    block = buffers.empty((int(offsets[-1]),), np.uint8)
+    failed = np.ones(len(files), np.bool_)
+    used, numbers = np.unique(files, return_inverse=True)
+    if (names := _local_names([paths[number] for number in used.tolist()])) is not None:
+        reading.read_spans(names[0], names[1][numbers], np.ascontiguousarray(starts), offsets, block, failed)
+    # Reading again in Python tells an interruption, the file's end and an OSError apart.
+    errors: Errors = {}
+    requests = [(paths[files[row]], int(starts[row]), int(stops[row])) for row in failed.nonzero()[0]]
+    for row, data in zip(failed.nonzero()[0].tolist(), _read_each(requests)):
+        if isinstance(data, Exception):
+            errors[row] = data
+        else:
+            block.data[offsets[row] : offsets[row + 1]] = data
+    return Bytes(block, offsets[:-1], offsets[1:]), errors
+
+
+def read_whole(paths: Sequence[str]) -> tuple[Bytes, Errors]:
+    from feedline.kernels.cpu import reading
+
+    if (names := _local_names(paths)) is not None:
+        sizes = np.empty(len(paths), np.int64)
+        reading.file_sizes(*names, sizes)
+        if ((sizes > 0) & (sizes <= LARGEST_RECORD)).all():
+            return read_stretches(paths, np.arange(len(paths)), np.zeros_like(sizes), sizes)
+    contents = _read_each([(path, 0, None) for path in paths])
+    errors = {row: data for row, data in enumerate(contents) if isinstance(data, Exception)}
+    return Bytes.pack([b"" if isinstance(data, Exception) else data for data in contents]), errors
+
+
+def _local_names(paths: Sequence[str]) -> tuple[NDArray[np.uint8], Integers] | None:
+    """The names as the kernels take them and where each starts, if all are local."""
+    joined = "\0".join([*paths, ""])
+    if "://" in joined:
+        return None
+    names = np.frombuffer(os.fsencode(joined), np.uint8)
+    starts = np.concatenate([[0], np.flatnonzero(names == 0)[:-1] + 1])
+    return (names, starts) if len(starts) == len(paths) else None
+
+
+def _read_each(requests: Sequence[tuple[str, int, int | None]]) -> list[bytes | Exception]:
+    downloads: Iterator[Any] = iter(())
+    if urls := [request for request in requests if is_url(request[0])]:
+        from feedline.io.remote import download_all
+
+        downloads = download_all(urls)
+    results: list[bytes | Exception] = []
+    for request in requests:
+        try:
+            results.append(next(downloads).result() if is_url(request[0]) else _read_local(*request))
+        except (DataError, OSError) as error:
+            results.append(error)
+    return results
+
+
+def _read_local(path: str, start: int, stop: int | None) -> bytes:
+    with open(path, "rb") as file:
+        if stop is None:
+            if (size := os.fstat(file.fileno()).st_size) > LARGEST_RECORD:
+                raise DataError(f"the file has {size:,} bytes, and the limit for one element is 2 GiB")
+            return file.read()
+        file.seek(start)
+        data = bytearray(stop - start)
+        if read_into(file, memoryview(data)) < len(data):
+            raise DataError(f"the file has changed: it now ends before byte {stop:,}")
+        return bytes(data)
