@@ -142,7 +142,7 @@ class Node:
     def changed(self, **fields: Any) -> Self:
         clone = object.__new__(type(self))
         own = self.__dict__
-        clone.__dict__.update({name: own[name] for name in self.__dataclass_fields__}, **fields)  # type: ignore[attr-defined]
+        clone.__dict__.update({name: own[name] for name in self.__dataclass_fields__ if name in own}, **fields)  # type: ignore[attr-defined]
         return clone
 
     def walk(self) -> Iterator[Node]:
