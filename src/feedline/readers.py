@@ -1,12 +1,15 @@
 """Datasets that read files.
 
-`filenames` is a name, a glob (whose matches are sorted), a `Path`, an fsspec URL, a list of any of these,
-or a dataset of names. `num_parallel_reads=n` interleaves n files as tf.data does; `fl.AUTOTUNE` keeps the
+`filenames` is a name, a glob (whose matches are sorted), a pattern with braces, a `Path`, an fsspec URL, a
+list of any of these, or a dataset of names.
+`num_parallel_reads=n` interleaves n files as tf.data does; `fl.AUTOTUNE` keeps the
 files in order and only reads ahead. Compression is told from each file's content.
 """
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedline.core.arguments import optional_number, tunable, whole_number
@@ -15,8 +18,10 @@ from feedline.io.compression import declared
 from feedline.io.fixed import Layout
 from feedline.io.lines import Dialect, encoding_named
 from feedline.io.window import LARGEST_RECORD
-from feedline.sources.files import FileSource, over_files
+from feedline.sources.files import FileSource, file_names, listed_names, over_files
 from feedline.sources.fixed import FixedLengthRecords
+from feedline.sources.folder import image_files
+from feedline.sources.tar import TarSamples
 from feedline.sources.text import TextLines
 from feedline.sources.tfrecord import TFRecords
 
@@ -95,3 +100,136 @@ class FixedLengthRecordDataset(_FileDataset):
             raise ValueError(f"record_bytes is {layout.record:,}, and the limit is 2 GiB")
         source = FixedLengthRecords((), compression=declared(compression_type), layout=layout)
         super().__init__(filenames, source, num_parallel_reads)
+
+
+class ImageFolderDataset(Dataset):
+    """(encoded bytes, label) for each image under `root/<class>/`, at any depth.
+
+    Labels number the sorted folder names, which are kept as `.classes`. Pass one split's as `classes=` to
+    another, so that they agree even if a folder is missing. Hidden files, and files with none of the
+    `extensions` (by default, those of pictures), are left out.
+    """
+
+    classes: list[str]
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        classes: Sequence[str] | None = None,
+        extensions: Sequence[str] | None = None,
+    ) -> None:
+        for name, value in (("classes", classes), ("extensions", extensions)):
+            if isinstance(value, str):
+                raise TypeError(f"{name} must be a list of names, not one str")
+        source, self.classes = image_files(os.path.expanduser(os.fsdecode(root)), classes, extensions)
+        super().__init__(source)
+
+
+class TarDataset(_FileDataset):
+    """A dict for each sample of WebDataset shards: `__key__`, `__url__`, and bytes by extension."""
+
+    def __init__(self, filenames: Any, *, num_parallel_reads: int | None = None) -> None:
+        super().__init__(filenames, TarSamples(()), num_parallel_reads)
+
+
+class ParquetDataset(_FileDataset):
+    """A dict for each row of Parquet files.
+
+    columns: the ones to read, in this order. Default: all.
+    dtypes: by column, a NumPy type, `str`, `bytes` or `object`. Default: as the first file has it.
+    defaults: by column, the value for its gaps.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        dtypes: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        num_parallel_reads: int | None = None,
+    ) -> None:
+        from feedline.io import parquet, tables
+        from feedline.sources.parquet import ParquetRows
+
+        filenames, first = _with_first_files(filenames)
+        fields = parquet.settle(first, tables.Choices.of(columns, dtypes, defaults))
+        super().__init__(
+            filenames, ParquetRows((), fields=fields, takes_all=columns is None), num_parallel_reads
+        )
+
+
+class CsvDataset(_FileDataset):
+    """A dict for each row of CSV files. `columns`, `dtypes` and `defaults` are as for `ParquetDataset`.
+
+    delimiter: default: a comma, semicolon, tab or bar, whichever the first file uses.
+    names: the columns' names, for files with no header.
+    skip_rows: rows before the header, or with `names` before the data; blank ones do not count. Default:
+        the title, if there evidently is one.
+    na_values: marks of a gap, beside the usual ones such as an empty cell and "NA".
+    decimal: "." or ",". Default: a point, unless a file with semicolons evidently has commas.
+    quote: None if quotes mean nothing.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        dtypes: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        delimiter: str | None = None,
+        names: Sequence[str] | None = None,
+        skip_rows: int | None = None,
+        na_values: Sequence[str] = (),
+        decimal: str | None = None,
+        quote: str | None = '"',
+        encoding: str = "utf-8",
+        num_parallel_reads: int | None = None,
+    ) -> None:
+        from feedline.io import csv, tables
+        from feedline.sources.tables import CsvRows
+
+        for name, mark in (("delimiter", delimiter), ("decimal", decimal), ("quote", quote)):
+            if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in "\0\r\n"):
+                raise ValueError(f"{name} must be one ASCII character, not {mark!r}")
+        filenames, first = _with_first_files(filenames)
+        form = csv.CsvFormat(
+            Dialect(encoding_named(encoding), True, delimiter, quote),
+            None if names is None else tuple(names),
+            optional_number("skip_rows", skip_rows, 0),
+            (na_values,) if isinstance(na_values, str) else tuple(map(str, na_values)),
+            decimal,
+        ).settled(first, tables.Choices.of(columns, dtypes, defaults))
+        super().__init__(filenames, CsvRows((), dialect=form.dialect, form=form), num_parallel_reads)
+
+
+class JsonlDataset(_FileDataset):
+    """A dict for each line of JSON. `columns`, `dtypes` and `defaults` are as for `ParquetDataset`."""
+
+    def __init__(
+        self,
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        dtypes: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        encoding: str = "utf-8",
+        num_parallel_reads: int | None = None,
+    ) -> None:
+        from feedline.io import jsonl, tables
+        from feedline.sources.tables import JsonLines
+
+        filenames, first = _with_first_files(filenames)
+        dialect = Dialect(encoding_named(encoding), is_table=True)
+        form = jsonl.settle(first, dialect, tables.Choices.of(columns, dtypes, defaults))
+        super().__init__(filenames, JsonLines((), dialect=dialect, form=form), num_parallel_reads)
+
+
+def _with_first_files(filenames: Any) -> tuple[Any, Sequence[str]]:
+    """`filenames` with its globs expanded, and the files that settle the types, whatever a shuffle does."""
+    if not isinstance(filenames, Dataset):
+        names = file_names(filenames)
+        return names, names
+    listed = listed_names(filenames._node)
+    return filenames, listed or [os.fsdecode(name) for name in filenames.take(1)]

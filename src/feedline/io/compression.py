@@ -158,7 +158,7 @@ def _unpack(source: BinaryIO, compression: Compression) -> Iterator[bytes]:
 
         read = pyarrow.CompressedInputStream(source, "zstd").read
     else:
-        read = (bz2.BZ2File(source) if compression == "bz2" else lzma.LZMAFile(source)).read1
+        read = (bz2.BZ2File if compression == "bz2" else lzma.LZMAFile)(source).read1
     try:
         while piece := read(_OUTPUT_STEP):
             yield piece

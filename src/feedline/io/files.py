@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar, cast
 Result = TypeVar("Result")
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://")
+_MOST_NAMES = 1_000_000
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
 
 
@@ -74,6 +76,18 @@ def read_into(stream: Any, target: memoryview) -> int:
     while filled < len(target) and (count := stream.readinto(target[filled:])):
         filled += count
     return filled
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """As a shell does: `a-{08..10}` and `{b,c}`. A local file that has this very name stands for itself."""
+    if "{" not in pattern or os.path.lexists(pattern):
+        return [pattern]
+    from braceexpand import braceexpand
+
+    names = list(itertools.islice(braceexpand(pattern, escape=False), _MOST_NAMES + 1))
+    if len(names) > _MOST_NAMES:
+        raise ValueError(f"{pattern!r} stands for more than {_MOST_NAMES:,} names")
+    return names
 
 
 def expand(pattern: str | os.PathLike[str]) -> list[str]:

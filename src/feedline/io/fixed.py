@@ -25,7 +25,7 @@ class Layout:
         if body < 0:
             return 0, f"the file has {size:,} bytes, fewer than header_bytes and footer_bytes take"
         count, left = divmod(body, self.record)
-        cause = f"the file is cut off, or the sizes are wrong: {left:,} bytes are left for a record of {self.record:,}"
+        cause = f"the file is cut off, or the sizes are wrong: a record has {left:,} of {self.record:,} bytes"
         return count, cause if left else None
 
 

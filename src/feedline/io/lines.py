@@ -79,11 +79,36 @@ def read_lines(path: str, offset: int, compression: Declared, dialect: Dialect) 
             window.fill(LONGEST_LINE + 2)
 
 
-def joined(rows: Bytes) -> NDArray[np.uint8]:
+def first_lines(
+    path: str, offset: int, dialect: Dialect, *, count: int = _MOST_LINES, size: int = LONGEST_LINE
+) -> tuple[Bytes, NDArray[np.int64]]:
+    """The first `count` lines that start within `size` bytes, and where each starts and stops in the file.
+
+    Damage after the first line only ends the list: it is reported when reading comes to it.
+    """
+    rows: list[bytes] = []
+    places = [np.empty((0, 2), np.int64)]
+    try:
+        for lines, base in read_lines(path, offset, "detect", dialect):
+            wanted = min(
+                count - len(rows), max(not rows, int(np.searchsorted(lines.starts, offset + size - base)))
+            )
+            rows += lines.take(slice(wanted)).rows()
+            places.append(np.column_stack([lines.starts[:wanted], lines.stops[:wanted]]) + base)
+            if wanted < len(lines):
+                break
+    except DataError:
+        if not rows:
+            raise
+    return Bytes.pack(rows), np.concatenate(places)
+
+
+def joined(rows: Bytes, out: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
     """The rows end to end, each with a line feed after it."""
     from feedline.kernels.cpu import lines
 
-    out = buffers.empty((int(rows.lengths.sum()) + len(rows),), np.uint8)
+    if out is None:
+        out = buffers.empty((int(rows.lengths.sum()) + len(rows),), np.uint8)
     lines.join_lines(rows.values, rows.starts, rows.stops, out)
     return out
 

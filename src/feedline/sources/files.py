@@ -13,13 +13,13 @@ import numpy as np
 
 from feedline.core import origins, tree
 from feedline.core.chunk import KEY, Chunk, source_tags
-from feedline.core.columns import Objects
+from feedline.core.columns import Column, Objects
 from feedline.core.dice import Dice
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
-from feedline.core.node import START, Cursor, Node, Notes, Pipeline, Resume, Run, node_class
+from feedline.core.node import START, Calling, Cursor, Node, Notes, Pipeline, Resume, Run, node_class
 from feedline.core.options import AUTOTUNE, Options
-from feedline.io.files import each_concurrently, expand, is_url, open_file
+from feedline.io.files import each_concurrently, expand, expand_braces, is_url, open_file
 from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
 
@@ -47,7 +47,7 @@ class FileSource(Node):
     resume = Resume.MARK
 
     def read(self, path: str, offset: Any) -> Iterator[Block]:
-        """The file's records, from its start if `offset` is None. An exception means that the rest is lost."""
+        """The file's records, from its start if `offset` is None. An exception loses the rest."""
         raise NotImplementedError
 
     @cached_property
@@ -112,14 +112,28 @@ def with_errors(chunk: Chunk, errors: Mapping[int, Exception], source: Node) -> 
     return chunk.with_rows(rows)
 
 
+class _Expanded(tuple[str, ...]):
+    """Names of files that are known to exist."""
+
+
 def file_names(files: Any) -> tuple[str, ...]:
     """A name or a glob, or a list of them, as file names. Each glob's matches are sorted."""
+    if isinstance(files, _Expanded):
+        return files
     given = [files] if isinstance(files, str | bytes | os.PathLike) else files
-    patterns = [os.fsdecode(pattern) for pattern in given]
+    patterns = [each for pattern in given for each in expand_braces(os.fsdecode(pattern))]
     if not patterns:
         raise ValueError("the list of files is empty")
     matches = each_concurrently(expand, patterns) if is_url(patterns[0]) else map(expand, patterns)
-    return tuple(name for names in matches for name in names)
+    return _Expanded(name for names in matches for name in names)
+
+
+def listed_names(names: Node) -> list[str]:
+    """The list that a dataset of names picks from, if it only picks or reorders."""
+    while len(names.inputs) == 1 and not isinstance(names, Calling):
+        names = names.inputs[0]
+    rows = names.data.rows() if isinstance(names, Rows) and isinstance(names.data, Column) else []
+    return [os.fsdecode(row) for row in rows if isinstance(row, str | bytes | os.PathLike)]
 
 
 def over_files(files: Any, source: FileSource, parallel_reads: int | None) -> Node:
@@ -129,7 +143,7 @@ def over_files(files: Any, source: FileSource, parallel_reads: int | None) -> No
     else:
         paths = file_names(files)
         if parallel_reads in (None, 1, AUTOTUNE):
-            return source.changed(paths=paths, read_ahead=parallel_reads == AUTOTUNE)
+            return source.changed(paths=tuple(paths), read_ahead=parallel_reads == AUTOTUNE)
         names = FileNames(Objects(list(paths)), len(paths), "list_files")
     cycle = 1 if parallel_reads in (None, AUTOTUNE) else parallel_reads
     dice = Dice("interleave", decides_order=False, own_seed=0)
@@ -150,7 +164,7 @@ class ReadFiles(Interleave):
     built_in = True
 
     def why_not_indexable(self) -> str:
-        return "reads a dataset of file names or interleaves its files; given a glob or a list alone, it would not"
+        return "reads a dataset of names or interleaves its files; with only a glob or a list, it would not"
 
 
 @node_class

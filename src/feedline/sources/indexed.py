@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import field
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from feedline.io.stretches import read_stretches
 from feedline.io.window import Spans
 from feedline.sources.catalogue import NO_TABLE, Catalogue, FileIndex, catalogue_of
 from feedline.sources.files import Block, FileSource, with_errors
+
+Held = TypeVar("Held")
 
 
 @node_class
@@ -57,15 +60,22 @@ class IndexedFileSource(FileSource):
     def prepare(self, run: Run) -> None:
         self.catalogue()
 
+    def held(self, name: str, make: Callable[[], Held]) -> Held:
+        """What `make` gave earlier in this pass."""
+        if self.this_pass is None:
+            return make()
+        if name not in self.this_pass:
+            self.this_pass.setdefault(name, make())
+        return cast(Held, self.this_pass[name])
+
     def catalogue(self) -> Catalogue:
-        held = Notes() if self.this_pass is None else self.this_pass
-        if "catalogue" not in held:
-            found = catalogue_of(self.paths, self.index_settings(), self.index, self.notes.get("catalogue"))
-            # A mapping holds a descriptor, and is quick to open again.
-            self.notes["catalogue"] = None if found.is_mapped else found
-            held["catalogue"] = found
-        catalogue: Catalogue = held["catalogue"]
-        return catalogue
+        return self.held("catalogue", self._find_catalogue)
+
+    def _find_catalogue(self) -> Catalogue:
+        found = catalogue_of(self.paths, self.index_settings(), self.index, self.notes.get("catalogue"))
+        # A mapping holds a descriptor, and is quick to open again.
+        self.notes["catalogue"] = None if found.is_mapped else found
+        return found
 
     def fetch(self, positions: Positions, turn: int) -> Chunk:
         catalogue = self.catalogue()
@@ -97,7 +107,7 @@ class IndexedFileSource(FileSource):
 
 @node_class
 class SpanSource(IndexedFileSource):
-    """Each record is one stretch of its file. A format says how to `cut` a file, and to `decode` stretches."""
+    """Each record is one stretch of its file. A format says how to `cut` a file and `decode` them."""
 
     compression: Declared = field(default="detect", kw_only=True)
 

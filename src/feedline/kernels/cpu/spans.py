@@ -130,7 +130,7 @@ def peek_top_bits(builder: Any, span: Any, at: Any) -> Any:
 
 @instruction(INT, SPAN, INT, INT)
 def peek_matches(builder: Any, span: Any, at: Any, byte: Any) -> Any:
-    """A bit for each of the next 64 bytes that is `byte`, not 0. It may start anywhere up to the span's end."""
+    """A bit for each of the next 64 bytes that is `byte`, not 0. They may reach past the span's end."""
     vector = ir.VectorType(I8, 64)
     single = builder.insert_element(vector(None), builder.trunc(byte, I8), I32(0))
     wanted = builder.shuffle_vector(single, single, ir.VectorType(I32, 64)(None))

@@ -1,0 +1,263 @@
+"""Parses rows of CSV into columns."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, types
+
+from feedline.core import tree
+from feedline.core.columns import Bytes
+from feedline.core.errors import DataError
+from feedline.io import csv_layout, tables
+from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines
+from feedline.io.tables import Choices, Field
+
+_GAPS = tuple(csv.ConvertOptions().null_values)
+_INTEGER = r"^\s*[-+]?\d+\s*$"
+_CODE = r"^\s*[-+]?0[\dxX]"  # such as a postcode, whose zeros would be lost
+_DECIMAL_COMMA = r"^\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*$"
+_THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_DRESSED_NUMBER = (
+    r"^\s*[-+−(]?[$€£¥]? ?[-−]?"
+    r"(\d+|\d{1,3}([,.'’ \x{a0}\x{202f}]\d{3})+)([.,]\d+)?"
+    r"[ \x{a0}]?[$€£¥%]?[)-]?\s*$"
+)
+
+
+class Header(NamedTuple):
+    names: tuple[str, ...]
+    end: int  # the rows of data start at this offset, or after it
+
+
+@dataclass(frozen=True)
+class CsvFormat:
+    dialect: Dialect
+    names: tuple[str, ...] | None  # for files with no header
+    skip_rows: int | None
+    na_values: tuple[str, ...]
+    decimal: str | None
+    fields: tuple[Field, ...] = ()
+    takes_all: bool = True
+    # Unnamed columns that spreadsheets add at the side. They are checked to be empty, and left out.
+    padding: frozenset[str] = frozenset()
+    trims_text: bool = False  # a space follows each delimiter
+
+    def header(self, path: str) -> Header | None:
+        """None for a file with no rows."""
+        skipped = self.skip_rows or 0
+        rows, places = first_lines(path, 0, self.dialect, count=skipped + csv_layout.ROWS_LOOKED_AT)
+        if len(rows) <= skipped:
+            return None
+        if self.names is not None:
+            return Header(self.names, int(places[skipped, 0]))
+        assert self.dialect.delimiter is not None
+        cells = [
+            csv_layout.cells_of(_text(row), self.dialect.delimiter, self.dialect.quote) for row in rows.rows()
+        ]
+        number = csv_layout.header_row(cells) if self.skip_rows is None else skipped
+        try:
+            rows.rows()[number].decode()
+        except UnicodeDecodeError:
+            raise DataError(NOT_UTF8) from None
+        names = tuple(name or f"column_{at}" for at, name in enumerate(cells[number]))
+        return Header(names, int(places[number, 1]))
+
+    def check(self, names: Sequence[str]) -> None:
+        tables.check_columns(
+            self.fields, [name for name in names if name not in self.padding], self.takes_all
+        )
+        counts = Counter(names)
+        if twice := [field.name for field in self.fields if counts[field.name] > 1]:
+            raise DataError(
+                f"the header names {twice} twice; pass names= and skip_rows=1, or choose columns="
+            )
+
+    def parse(self, rows: Bytes, names: Sequence[str]) -> dict[str, tree.Tree]:
+        present = set(names)
+        wanted = {field.name: _parsed_type(field) for field in self.fields if field.name in present}
+        wanted |= dict.fromkeys(self.padding & present, pa.null())
+        try:
+            table = self._read(tables.arrow_text(rows), names, wanted)
+        except pa.ArrowInvalid as error:
+            raise self._explained(str(error), names) from None
+        if len(table) != len(rows):
+            raise DataError("the row is not where the index has it: the file has changed")
+        for field in self.fields:
+            if (
+                (self.trims_text or field.default is not None)
+                and field.name in wanted
+                and tables.is_text(field.type)
+            ):
+                at = table.schema.get_field_index(field.name)
+                table = table.set_column(at, field.name, self._cleaned(table[at], field))
+        return tables.columns_of(table, self.fields)
+
+    def _cleaned(self, texts: Any, field: Field) -> Any:
+        if self.trims_text:
+            texts = pc.utf8_ltrim(texts.cast(pa.string()), " ")
+        if field.default is None:
+            return texts
+        # "NA" may be a name, so in text only the user's own marks are gaps.
+        return pc.if_else(pc.is_in(texts, pa.array(["", *self.na_values], texts.type)), None, texts)
+
+    def _read(self, text: Any, names: Sequence[str], wanted: dict[str, Any], lenient: bool = False) -> Any:
+        """A type of None is inferred. `lenient` passes over rows of another width, and broken UTF-8."""
+        gaps = [*_GAPS, *self.na_values]
+        return csv.read_csv(
+            text,
+            csv.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**31 - 1), column_names=names),
+            csv.ParseOptions(
+                delimiter=self.dialect.delimiter,
+                quote_char=self.dialect.quote or False,
+                newlines_in_values=True,
+                invalid_row_handler=(lambda _: "skip") if lenient else None,
+            ),
+            csv.ConvertOptions(
+                check_utf8=not lenient,
+                column_types={name: kind for name, kind in wanted.items() if kind is not None},
+                include_columns=list(wanted),
+                null_values=gaps + [f" {gap}" for gap in gaps],
+                decimal_point=self.decimal or ".",
+            ),
+        )
+
+    def _explained(self, message: str, names: Sequence[str]) -> DataError:
+        if widths := re.search(r"Expected (\d+) columns, got (\d+): (.*)", message):
+            return DataError(
+                f"the row has {widths[2]} cells, and the header {widths[1]}: {excerpt(widths[3])}"
+            )
+        if "invalid UTF8" in message:
+            return DataError(NOT_UTF8)
+        if value := re.search(r"column #(\d+).*?invalid value '(.*)'", message, re.DOTALL):
+            name = names[int(value[1])]
+            for field in self.fields:
+                if field.name == name:
+                    return tables.misfit(field, excerpt(value[2]) if value[2] else "a missing value")
+            return DataError(f"the unnamed column {name!r} holds {excerpt(value[2])}; choose columns=")
+        return DataError(message[:200])
+
+    def settled(self, paths: Sequence[str], choices: Choices) -> CsvFormat:
+        """With the delimiter and the types, from the first file that has rows."""
+        settled = self
+        for path in paths:
+            with tables.blaming(path):
+                settled, has_rows = self._settled_by(path, choices) or (settled, False)
+            if has_rows:
+                break
+        return settled
+
+    def _settled_by(self, path: str, choices: Choices) -> tuple[CsvFormat, bool] | None:
+        dialect = self.dialect
+        if dialect.delimiter is None:
+            by_line = dataclasses.replace(dialect, quote=None)
+            lines = first_lines(path, 0, by_line, count=(self.skip_rows or 0) + csv_layout.ROWS_LOOKED_AT)[0]
+            texts = list(map(_text, lines.rows()[self.skip_rows :]))
+            dialect = dataclasses.replace(dialect, delimiter=csv_layout.delimiter_of(texts, dialect.quote))
+        form = dataclasses.replace(self, dialect=dialect, takes_all=choices.columns is None)
+        if (header := form.header(path)) is None:
+            return None
+        rows = first_lines(path, header.end, dialect, size=tables.SAMPLED_BYTES)[0]
+        # Arrow refuses empty input, but not an empty line.
+        text = tables.arrow_text(rows if len(rows) else Bytes.pack([b""]))
+        wanted = choices.names(dict.fromkeys(header.names), path)
+        # The rows that are not UTF-8 raise in their own places.
+        text = pa.py_buffer(_text(text.to_pybytes()).encode())
+        texts = form._read(text, header.names, dict.fromkeys(wanted, pa.string()), lenient=True)
+        if len(rows) and not len(texts):
+            form.parse(rows.take(slice(1)), header.names)
+        if form.decimal is None and dialect.delimiter == ";" and _has_decimal_commas(texts):
+            form = dataclasses.replace(form, decimal=",")
+        typed = form._read(text, header.names, dict.fromkeys(wanted), lenient=True)
+        unnamed = (
+            {f"column_{at}" for at in range(len(header.names))}
+            if form.takes_all and not form.names
+            else set()
+        )
+        padding = {name for name in unnamed.intersection(wanted) if types.is_null(typed[name].type)}
+        fields = [
+            form._field(name, typed[name].combine_chunks(), texts[name].combine_chunks(), choices)
+            for name in wanted
+            if name not in padding
+        ]
+        later = [texts[name] for name in wanted if name != header.names[0]]
+        spaced = len(later) > 1 and all(pc.all(pc.starts_with(column, " ")).as_py() for column in later)
+        form = dataclasses.replace(form, fields=tuple(fields), padding=frozenset(padding), trims_text=spaced)
+        form.check(header.names)
+        return form, len(rows) > 0
+
+    def _field(self, name: str, typed: Any, texts: Any, choices: Choices) -> Field:
+        if name in choices.dtypes:
+            field = choices.field(name, texts)
+            return dataclasses.replace(field, type=field.type or pa.string())
+        is_gap = pc.is_in(pc.utf8_trim(texts, " "), pa.array([*_GAPS, *self.na_values]))
+        values = texts.filter(pc.invert(is_gap))
+        if not len(values):
+            is_text = isinstance(choices.defaults.get(name), str)
+            return choices.field(name, texts if is_text else pa.nulls(len(texts), pa.float64()))
+        if types.is_floating(typed.type) and _count(values, _INTEGER) == len(values):
+            # Arrow makes floats of integers past int64.
+            with contextlib.suppress(pa.ArrowInvalid):
+                return choices.field(
+                    name, pc.if_else(is_gap, None, pc.utf8_trim(texts, " ")).cast(pa.uint64())
+                )
+            if pc.max(pc.abs(typed)).as_py() >= 2**53:
+                return choices.field(name, texts)
+        if types.is_integer(typed.type) or types.is_floating(typed.type):
+            return choices.field(name, texts if _count(values, _CODE) else typed)
+        if types.is_boolean(typed.type):
+            return choices.field(name, typed)
+        _refuse_near_numbers(name, values)
+        return choices.field(name, texts)
+
+
+def _parsed_type(field: Field) -> Any:
+    if field.widened_from == pa.bool_():
+        return pa.bool_()
+    return pa.float32() if field.type == pa.float16() else field.type
+
+
+def _text(row: bytes) -> str:
+    return row.decode(errors="replace")
+
+
+def _count(values: Any, pattern: str) -> int:
+    return int(pc.sum(pc.match_substring_regex(values, pattern)).as_py() or 0)
+
+
+def _has_decimal_commas(texts: Any) -> bool:
+    """Some column is all numbers, and has a comma that cannot mark thousands."""
+    for column in texts.columns:
+        values = column.filter(pc.invert(pc.is_in(column, pa.array(_GAPS))))
+        commas = values.filter(pc.match_substring_regex(values, _DECIMAL_COMMA))
+        if len(commas) > _count(commas, _THOUSANDS) and len(commas) + _count(values, _INTEGER) == len(values):
+            return True
+    return False
+
+
+def _refuse_near_numbers(name: str, values: Any) -> None:
+    """A column of numbers must not turn into text, unnoticed, over the spelling of some."""
+    others = values.filter(pc.invert(pc.match_substring_regex(values, f"^{csv_layout.NUMBER}$")))
+    as_text = f"to keep the column as text, pass dtypes={{{name!r}: str}}"
+    if not len(others):
+        odd = values.filter(pc.invert(pc.match_substring_regex(values, _INTEGER)))
+        mark, example = "," if _count(values, ",") else ".", (odd if len(odd) else values)[0].as_py()
+        raise DataError(
+            f"column {name!r} has numbers such as {excerpt(example)}. If {mark!r} is the decimal mark in all "
+            f"columns, pass decimal={mark!r}; {as_text}"
+        )
+    example = excerpt(others[0].as_py())
+    if _count(others, _DRESSED_NUMBER) == len(others):
+        raise DataError(f"column {name!r} has numbers with signs or separators, such as {example}; {as_text}")
+    if 2 * len(others) <= len(values) and pc.count_distinct(others).as_py() <= 2:
+        raise DataError(
+            f"column {name!r} holds {example} among numbers. If that marks a gap, pass na_values=; {as_text}"
+        )

@@ -1,0 +1,186 @@
+"""Parses lines of JSON into columns. Arrow parses flat values; nested ones are Python's own."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+from pyarrow import types
+
+from feedline.core import tree
+from feedline.core.columns import Bytes, Objects
+from feedline.core.errors import DataError
+from feedline.io import tables
+from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines
+from feedline.io.tables import Choices, Field
+
+MOST_KEYS = 10_000
+
+
+@dataclass(frozen=True)
+class JsonFormat:
+    fields: tuple[Field, ...] = ()
+    takes_all: bool = True
+
+    @cached_property
+    def _flat(self) -> list[Field]:
+        return [field for field in self.fields if field.type is not None]
+
+    def parse(self, rows: Bytes) -> dict[str, tree.Tree]:
+        columns: dict[str, tree.Tree] = {}
+        has_nested = len(self._flat) < len(self.fields)
+        if has_nested:
+            objects = [self._checked(_load(line)) for line in rows.rows()]
+            for field in self.fields:
+                if field.type is None:
+                    columns[field.name] = Objects([_value(each, field) for each in objects])
+        # Arrow would take a bare null for a row.
+        for line in rows.take(np.flatnonzero(rows.values[rows.starts] != ord("{"))).rows():
+            _load(line)
+        if self._flat:
+            columns |= tables.columns_of(self._read(rows, self.takes_all and not has_nested), self._flat)
+        return {field.name: columns[field.name] for field in self.fields}
+
+    def _read(self, rows: Bytes, refuses_others: bool) -> Any:
+        text = tables.arrow_text(rows)
+        schema = pa.schema(
+            [(field.name, _parsed_type(field.type, field.widened_from)) for field in self._flat]
+        )
+        try:
+            table = pyarrow.json.read_json(
+                text,
+                pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**31 - 1)),
+                pyarrow.json.ParseOptions(schema, False, "error" if refuses_others else "ignore"),
+            )
+            table.validate(full=True)
+            if len(table) == len(rows):
+                return table
+            message = "the line does not hold exactly one object"
+        except pa.ArrowException as error:
+            message = re.sub(r" in row \d+$", "", str(error))
+        if len(rows) == 1:
+            values = self._checked(_load(rows.rows()[0]))
+            for field in self._flat:
+                if not _fits(values.get(field.name), _parsed_type(field.type, field.widened_from)):
+                    raise tables.misfit(field, excerpt(values[field.name]))
+        raise DataError(f"{message[:200]}; dtypes= with object takes any JSON value")
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {field.name for field in self.fields}
+
+    def _checked(self, values: dict[str, Any]) -> dict[str, Any]:
+        if self.takes_all and not self._names.issuperset(values):
+            new = [name for name in values if name not in self._names]
+            raise DataError(
+                f"the keys {new} were not at the start of the first file; name them in dtypes=, "
+                "or choose columns="
+            )
+        return values
+
+
+def settle(paths: Sequence[str], dialect: Dialect, choices: Choices) -> JsonFormat:
+    """The types, from the first file that has lines."""
+    for path in paths:
+        with tables.blaming(path):
+            lines = first_lines(path, 0, dialect, size=tables.SAMPLED_BYTES)[0].rows()
+            if not lines:
+                continue
+            objects = []
+            for line in lines:
+                with contextlib.suppress(DataError):  # it is raised again in that line's place
+                    objects.append(_load(line))
+            if not objects:
+                _load(lines[0])
+            present = dict.fromkeys([*(name for each in objects for name in each), *choices.dtypes])
+            if len(present) > MOST_KEYS and choices.columns is None:
+                raise DataError(f"the lines have over {MOST_KEYS:,} different keys; choose columns=")
+            fields = [
+                _field(name, [each.get(name) for each in objects], choices)
+                for name in choices.names(present, path)
+            ]
+            if not fields:
+                raise DataError("the objects at the start of the file are empty; name the keys in dtypes=")
+            return JsonFormat(tuple(fields), choices.columns is None)
+    return JsonFormat()
+
+
+def _load(line: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(line.decode())
+    except UnicodeDecodeError:
+        raise DataError(NOT_UTF8) from None
+    except (ValueError, RecursionError) as error:
+        cause = (
+            f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+        )
+        raise DataError(f"the line is not one whole JSON object ({cause}): {excerpt(line)}") from None
+    if not isinstance(value, dict):
+        raise DataError(f"each line must hold one JSON object, not {excerpt(line)}")
+    return value
+
+
+def _value(values: dict[str, Any], field: Field) -> Any:
+    value = values.get(field.name)
+    # Each row gets a default of its own, since a function may edit it.
+    return copy.deepcopy(field.default) if value is None and field.default is not None else value
+
+
+def _field(name: str, values: list[Any], choices: Choices) -> Field:
+    lists = [value for value in values if type(value) is list]
+    is_list = bool(lists) and len(lists) + values.count(None) == len(values)
+    kind = _type_of([item for value in lists for item in value] if is_list else values)
+    if name in choices.dtypes:
+        return choices.field(name, pa.array([], pa.list_(pa.null()) if is_list else pa.null()))
+    if kind is not None:
+        with contextlib.suppress(pa.ArrowInvalid, UnicodeError):  # an integer that no float holds, say
+            return choices.field(name, pa.array(values, pa.list_(kind) if is_list else kind))
+    return choices.field(name, None)
+
+
+def _type_of(values: list[Any]) -> Any:
+    """None if no one type of Arrow's holds them exactly."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {int}:
+        numbers = [value for value in values if value is not None]
+        low, high = min(numbers), max(numbers)
+        return (
+            pa.int64()
+            if -(2**63) <= low <= high < 2**63
+            else pa.uint64()
+            if 0 <= low <= high < 2**64
+            else None
+        )
+    if kinds in ({float}, {int, float}):
+        return pa.float64()
+    return pa.string() if kinds == {str} else pa.bool_() if kinds == {bool} else None
+
+
+def _parsed_type(kind: Any, widened_from: Any) -> Any:
+    if tables.is_list(kind):
+        return pa.list_(_parsed_type(kind.value_type, widened_from and widened_from.value_type))
+    if widened_from == pa.bool_():
+        return pa.bool_()
+    return pa.string() if tables.is_text(kind) else pa.float32() if kind == pa.float16() else kind
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if value is None:
+        return True
+    if tables.is_list(kind):
+        return type(value) is list and all(_fits(item, kind.value_type) for item in value)
+    if types.is_integer(kind):
+        limits = np.iinfo(str(kind))
+        return type(value) is int and limits.min <= value <= limits.max
+    return type(value) in (
+        (int, float) if types.is_floating(kind) else (bool,) if types.is_boolean(kind) else (str,)
+    )

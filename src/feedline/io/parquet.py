@@ -1,0 +1,95 @@
+"""Reads Parquet files through Arrow, in batches of bounded size."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from feedline.core.errors import DataError
+from feedline.io import tables
+from feedline.io.files import is_url, open_file
+from feedline.io.tables import Choices, Field
+
+_BATCH_BYTES = 1 << 22
+_READ_BYTES = 1 << 18
+
+
+@contextlib.contextmanager
+def open_parquet(path: str, fields: Sequence[Field] = ()) -> Iterator[Any]:
+    """Whatever Arrow finds wrong while the file is open becomes a DataError."""
+    with open_file(path) if is_url(path) else pa.OSFile(path) as source:
+        try:
+            metadata = pyarrow.parquet.read_metadata(source)
+            yield pyarrow.parquet.ParquetFile(
+                source,
+                metadata=metadata,
+                read_dictionary=_as_dictionaries(metadata, fields),
+                # A server is asked for a whole column of a row group at once.
+                buffer_size=0 if is_url(path) else _READ_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"the Parquet file cannot be read: {str(error).strip()}") from None
+
+
+def _as_dictionaries(metadata: Any, fields: Sequence[Field]) -> list[int]:
+    """The columns of repeated text, except those in the delta encodings, which Arrow cannot read so."""
+    repeated = {field.name for field in fields if field.type == tables.REPEATED_TEXT}
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)] if repeated else []
+    return [
+        at
+        for at in range(metadata.num_columns)
+        if metadata.schema.column(at).path in repeated
+        and not any("DELTA" in encoding for group in groups for encoding in group.column(at).encodings)
+    ]
+
+
+def read_group(file: Any, group: int, names: Sequence[str]) -> Iterator[Any]:
+    """One row group, as Arrow batches."""
+    about = file.metadata.row_group(group)
+    wanted = set(names)
+    chunks = [about.column(at) for at in range(about.num_columns)]
+    # Encoded values may be far smaller than decoded ones, but those take at least some bytes each.
+    size = sum(
+        max(chunk.total_uncompressed_size, 4 * chunk.num_values)
+        for chunk in chunks
+        if chunk.path_in_schema in wanted or chunk.path_in_schema.partition(".")[0] in wanted
+    )
+    rows = min(max(1, _BATCH_BYTES * about.num_rows // max(1, size)), 1 << 16)
+    present = [name for name in file.schema_arrow.names if name in wanted]
+    count = 0
+    for batch in file.iter_batches(rows, [group], present, use_threads=False):
+        count += len(batch)
+        yield batch
+    if count != about.num_rows:
+        raise DataError(f"row group {group} should have {about.num_rows:,} rows, but has {count:,}")
+
+
+def settle(paths: Sequence[str], choices: Choices) -> tuple[Field, ...]:
+    """The types, from the schema and the first rows of the first file that has any."""
+    for path in paths:
+        with tables.blaming(path), open_parquet(path) as file:
+            schema = file.schema_arrow
+            if not file.metadata.num_rows and path != paths[-1]:
+                continue
+            if len(set(schema.names)) < len(schema.names):
+                raise DataError("two of its columns have the same name")
+            names = choices.names(schema.names, path)
+            batches: list[Any] = []
+            for group in range(file.num_row_groups):
+                if sum(batch.nbytes for batch in batches) >= tables.SAMPLED_BYTES:
+                    break
+                batches.extend(itertools.islice(read_group(file, group, names), 1))
+            start = pa.Table.from_batches(batches) if batches else schema.empty_table()
+            return tuple(choices.field(name, _sample(start[name])) for name in names)
+    return ()
+
+
+def _sample(column: Any) -> Any:
+    return None if pa.types.is_null(column.type) else column.combine_chunks()
