@@ -26,6 +26,7 @@ _INTEGER = r"^\s*[-+]?\d+\s*$"
 _CODE = r"^\s*[-+]?0[\dxX]"  # such as a postcode, whose zeros would be lost
 _DECIMAL_COMMA = r"^\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*$"
 _THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_TOTAL = r"(?i)^\s*(grand )?totals?:?\s*$"
 _DRESSED_NUMBER = (
     r"^\s*[-+−(]?[$€£¥]? ?[-−]?"
     r"(\d+|\d{1,3}([,.'’ \x{a0}\x{202f}]\d{3})+)([.,]\d+)?"
@@ -188,8 +189,12 @@ class CsvFormat:
             for name in wanted
             if name not in padding
         ]
+        if wanted[0] not in choices.dtypes:
+            _refuse_total(wanted[0], texts[0])
         later = [texts[name] for name in wanted if name != header.names[0]]
-        spaced = len(later) > 1 and all(pc.all(pc.starts_with(column, " ")).as_py() for column in later)
+        spaced = len(later) > 1 and 2 * sum(_count(column, "^ ") for column in later) > len(later) * len(
+            texts
+        )
         form = dataclasses.replace(form, fields=tuple(fields), padding=frozenset(padding), trims_text=spaced)
         form.check(header.names)
         return form, len(rows) > 0
@@ -241,6 +246,14 @@ def _has_decimal_commas(texts: Any) -> bool:
         if len(commas) > _count(commas, _THOUSANDS) and len(commas) + _count(values, _INTEGER) == len(values):
             return True
     return False
+
+
+def _refuse_total(name: str, texts: Any) -> None:
+    if len(texts) > 2 and _count(texts[-1:], _TOTAL) == _count(texts, _TOTAL) == 1:
+        raise DataError(
+            f"a row that starts with {excerpt(texts[-1].as_py())} follows the data. If it holds sums, delete it; "
+            f"if it is data, pass dtypes={{{name!r}: str}}"
+        )
 
 
 def _refuse_near_numbers(name: str, values: Any) -> None:

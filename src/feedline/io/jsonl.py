@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,7 +54,7 @@ class JsonFormat:
         schema = pa.schema(
             [(field.name, _parsed_type(field.type, field.widened_from)) for field in self._flat]
         )
-        try:
+        with contextlib.suppress(pa.ArrowException):
             table = pyarrow.json.read_json(
                 text,
                 pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**31 - 1)),
@@ -64,15 +63,11 @@ class JsonFormat:
             table.validate(full=True)
             if len(table) == len(rows):
                 return table
-            message = "the line does not hold exactly one object"
-        except pa.ArrowException as error:
-            message = re.sub(r" in row \d+$", "", str(error))
-        if len(rows) == 1:
-            values = self._checked(_load(rows.rows()[0]))
-            for field in self._flat:
-                if not _fits(values.get(field.name), _parsed_type(field.type, field.widened_from)):
-                    raise tables.misfit(field, excerpt(values[field.name]))
-        raise DataError(f"{message[:200]}; dtypes= with object takes any JSON value")
+        # Python's parser takes the NaN and Infinity that Python writes, and can say what else is wrong.
+        objects = [self._checked(_load(line)) for line in rows.rows()]
+        return pa.table(
+            {field.name: _array([each.get(field.name) for each in objects], field) for field in self._flat}
+        )
 
     @cached_property
     def _names(self) -> set[str]:
@@ -170,7 +165,28 @@ def _parsed_type(kind: Any, widened_from: Any) -> Any:
         return pa.list_(_parsed_type(kind.value_type, widened_from and widened_from.value_type))
     if widened_from == pa.bool_():
         return pa.bool_()
-    return pa.string() if tables.is_text(kind) else pa.float32() if kind == pa.float16() else kind
+    if types.is_floating(kind):
+        return pa.float64()
+    return kind if types.is_integer(kind) or types.is_boolean(kind) else pa.string()
+
+
+def _array(values: list[Any], field: Field) -> Any:
+    kind = _parsed_type(field.type, field.widened_from)
+    for value in values:
+        if not _fits(value, kind):
+            raise tables.misfit(field, excerpt(value))
+    try:
+        return pa.array([_rounded(value) for value in values] if _has_floats(kind) else values, kind)
+    except (OverflowError, UnicodeError) as error:
+        raise tables.misfit(field, f"this value ({error})") from None
+
+
+def _has_floats(kind: Any) -> bool:
+    return bool(types.is_floating(kind.value_type if tables.is_list(kind) else kind))
+
+
+def _rounded(value: Any) -> Any:
+    return None if value is None else list(map(_rounded, value)) if type(value) is list else float(value)
 
 
 def _fits(value: Any, kind: Any) -> bool:
