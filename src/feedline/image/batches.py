@@ -1,22 +1,22 @@
-"""Turns the columns that an image primitive receives into NHWC batches, and its results back."""
+"""Primitives that keep an image's size. They work on NHWC batches of images that are alike."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from feedline.core import buffers
 from feedline.core import keys as hashing
-from feedline.core.columns import Array, Column, Dense, Objects
+from feedline.core.columns import Array, Column, Dense, Objects, column_of
 from feedline.core.draws import Draws
 from feedline.core.keys import Keys
 from feedline.core.primitive import Params, Primitive, Traced
 from feedline.image import checks
+from feedline.image.rows import Rows, dense_arrays, on_rows, run_on_images
 
 
 @dataclass(slots=True)
@@ -37,22 +37,29 @@ class Batch:
     def uniform(self, count: int) -> Array:
         """`count` contiguous rows of draws in [0, 1), with a column per image."""
         assert self.keys is not None
-        return np.ascontiguousarray(hashing.uniform(self.keys, count).T)
+        return uniform(self.keys, count)
 
     def apply_with_probability(self, p: float, transform: Callable[[Batch], None]) -> None:
         """Transforms the images whose first draw is under `p`, and copies the others."""
         if p == 1:
             transform(self)
             return
-        chosen = np.flatnonzero(self.uniform(1)[0] < p)
-        part = self._take(chosen)
-        if len(chosen):
-            transform(part)
+        self.copy()
+        self.apply_to(np.flatnonzero(self.uniform(1)[0] < p), transform)
+
+    def copy(self) -> None:
         self.out[...] = self.images
-        self.out[chosen] = part.out
         if self.masks_out is not None:
             self.masks_out[...] = self.masks
-            self.masks_out[chosen] = part.masks_out
+
+    def apply_to(self, chosen: Array, transform: Callable[[Batch], None]) -> None:
+        """Fills the outputs of the images at these positions."""
+        if len(chosen):
+            part = self._take(chosen)
+            transform(part)
+            self.out[chosen] = part.out
+            if self.masks_out is not None:
+                self.masks_out[chosen] = part.masks_out
 
     def _take(self, chosen: Array) -> Batch:
         images = Dense(self.images).take(chosen).array
@@ -62,8 +69,15 @@ class Batch:
         return Batch(images, _like(images), masks, None if masks is None else _like(masks), keys, numbers)
 
 
+Shape = tuple[int, ...]
+Form = tuple[Shape, np.dtype[Any]]
+
+
 class Operation:
-    """A primitive made from `transform(batch, **params)`, which fills the batch's outputs."""
+    """A primitive made from `transform(batch, **params)`, which fills the batch's outputs.
+
+    `result(shape, dtype, **params)` gives the shape and dtype that one HWC image becomes, where they change.
+    """
 
     def __init__(
         self,
@@ -71,10 +85,14 @@ class Operation:
         transform: Callable[..., None],
         *,
         random: bool = False,
-        dtype: DTypeLike | None = None,
+        dtypes: tuple[np.dtype[Any], ...] = checks.COMPUTED,
+        result: Callable[..., Form] | None = None,
+        fuse: Callable[[Primitive, Params, Params], tuple[Primitive, Params] | None] | None = None,
     ) -> None:
-        self.name, self.transform, self.dtype = name, transform, dtype
-        self.primitive = Primitive(name, self.run, random=random, fills_out=True, on_rows=_on_rows)
+        self.name, self.transform, self.dtypes, self.result = name, transform, dtypes, result
+        self.primitive = Primitive(name, self.run, random=random, fills_out=True, on_rows=on_rows)
+        if fuse:
+            self.primitive = replace(self.primitive, fuse=fuse)
 
     def __call__(
         self, image: Any, mask: Any = None, numbers: Mapping[str, Any] | None = None, **params: Any
@@ -94,68 +112,55 @@ class Operation:
         self,
         *columns: Column,
         traced: tuple[str, ...] = (),
+        constants: tuple[tuple[str, float], ...] = (),
         draws: Draws | None = None,
         out: Array | None = None,
         **params: Any,
     ) -> Any:
         pictures = columns[: len(columns) - len(traced)]
         numbers = {name: _numbers(name, column) for name, column in zip(traced, columns[len(pictures) :])}
-        run_dense = functools.partial(self._run_dense, **params)
-        results: list[Column]
-        if all(isinstance(column, Dense) for column in pictures):
-            arrays = [column.array for column in pictures if isinstance(column, Dense)]
-            results = [Dense(array) for array in run_dense(arrays, numbers, draws, out)]
-        else:
-            results = lists = [Objects([]) for _ in pictures]
-            for index, row in enumerate(zip(*[column.rows() for column in pictures])):
-                one = slice(index, index + 1)
-                arrays = [checks.array(value)[None] for value in row]
-                own_numbers = {name: values[one] for name, values in numbers.items()}
-                own_out = None if out is None else out[one]
-                for result, array in zip(lists, run_dense(arrays, own_numbers, _take(draws, one), own_out)):
-                    result.values.append(array[0])
-            if out is not None and len(pictures) == 1:
-                return Dense(out)
-        return results[0] if len(results) == 1 else tuple(results)
+        numbers |= {name: np.full(len(columns[0]), value) for name, value in constants}
+        run = functools.partial(self._run_on_rows, params)
+        return run_on_images(run, pictures, [draws] if draws else [], numbers, out)
 
-    def _run_dense(
-        self,
-        arrays: Sequence[Array],
-        numbers: Mapping[str, Array],
-        draws: Draws | None,
-        out: Array | None,
-        constants: tuple[tuple[str, float], ...] = (),
-        **params: Any,
-    ) -> list[Array]:
+    def _run_on_rows(self, params: Params, rows: Rows, out: Array | None) -> list[Column]:
+        if arrays := dense_arrays(rows.pictures):
+            return [Dense(array) for array in self._run_dense(arrays, rows, out, params)]
+        if len(rows):
+            stacked = [column_of([checks.array(value) for value in each.rows()]) for each in rows.pictures]
+            if arrays := dense_arrays(stacked):
+                return [Objects(list(array)) for array in self._run_dense(arrays, rows, None, params)]
+        return rows.one_by_one(functools.partial(self._run_on_rows, params))
+
+    def _run_dense(self, arrays: list[Array], rows: Rows, out: Array | None, params: Params) -> list[Array]:
         images, masks = arrays[0], arrays[1] if len(arrays) > 1 else None
-        checks.images(images.shape[1:], images.dtype)
+        form = images.shape[1:], images.dtype
+        checks.image(*form, self.dtypes)
+        shape, dtype = self.result(*form, **params) if self.result else form
+        out = output(out if masks is None else None, (len(images), *shape), dtype)
+        keys = rows.keys[0] if rows.keys else None
+        batch, results = Batch(buffers.contiguous(images), out, None, None, keys, rows.numbers), [out]
         if masks is not None:
-            checks.masks(masks.shape[1:], masks.dtype, images.shape[1:])
-        if out is None or masks is not None:
-            out = buffers.empty(images.shape, self.dtype or images.dtype)
-        masks_out = None if masks is None else _like(masks)
+            checks.mask(masks.shape[1:], masks.dtype, images.shape[1:])
+            results.append(_like(masks))
+            with_channels = (*images.shape[:3], masks.shape[3] if masks.ndim == 4 else 1)
+            batch.masks = buffers.contiguous(masks).reshape(with_channels)
+            batch.masks_out = results[1].reshape(with_channels)
         if images.size:
-            rows = images.shape[1] if images.ndim == 5 else 1
-            count = len(images) * rows
-            shape = count, *images.shape[-3:-1], -1
-            batch = Batch(
-                buffers.contiguous(images).reshape(shape),
-                out.reshape(shape),
-                None if masks is None else buffers.contiguous(masks).reshape(shape),
-                None if masks_out is None else masks_out.reshape(shape),
-                draws and (draws.per_row(rows) if images.ndim == 5 else draws.per_element()),
-                {name: values.repeat(rows) for name, values in numbers.items()}
-                | {name: np.full(count, value) for name, value in constants},
-            )
             self.transform(batch, **params)
-        return [out] if masks_out is None else [out, masks_out]
+        return results
 
 
-def _on_rows(columns: Sequence[Column], params: Params) -> Params | None:
-    first = columns[0]
-    batches = isinstance(first, Dense) and first.array.ndim == 5
-    dense = all(isinstance(column, Dense) for column in columns)
-    return params if batches and dense and not params.get("traced") else None
+def uniform(keys: Keys, count: int) -> Array:
+    """`count` contiguous rows of draws in [0, 1), with a column per key."""
+    return hashing.unit(hashing.mix(keys, np.arange(1, count + 1, dtype=np.uint64)[:, None]))
+
+
+def output(offered: Array | None, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """The array that the pipeline offers, if it is of the right form."""
+    if offered is not None and offered.shape == shape and offered.dtype == dtype:
+        return offered
+    return buffers.empty(shape, dtype)
 
 
 def _numbers(name: str, column: Column) -> Array:
@@ -164,14 +169,6 @@ def _numbers(name: str, column: Column) -> Array:
         if np.isfinite(values).all():
             return values
     return np.array([checks.number(name, value) for value in column.rows()])
-
-
-def _take(draws: Draws | None, rows: slice) -> Draws | None:
-    if draws is None:
-        return None
-    return replace(
-        draws, keys=draws.keys[rows], row_keys=None if draws.row_keys is None else draws.row_keys[rows]
-    )
 
 
 def _like(array: Array) -> Array:

@@ -15,29 +15,37 @@ from feedline.core.primitive import Traced
 Size = int | tuple[int, int]
 Range = float | tuple[float, float]
 
-_IMAGE_DTYPES = np.dtype(np.uint8), np.dtype(np.float32)
+# Above the 200 megapixels of the largest phone cameras.
+MOST_PIXELS = 2**28
+
+# What functions that interpolate take, those that scale values, and those that only move them.
+COMPUTED: tuple[np.dtype[Any], ...] = np.dtype(np.uint8), np.dtype(np.float32)
+SCALED = *COMPUTED, np.dtype(np.uint16)
+MOVED = *SCALED, np.dtype(np.float16)
 
 
 def array(value: Any) -> Array:
     if not isinstance(value, np.ndarray):
         hint = "decode it first" if isinstance(value, bytes) else "convert it with np.asarray"
         raise TypeError(f"an image or mask must be a NumPy array, not {type(value).__name__}; {hint}")
+    if value.dtype.hasobject or not value.ndim:
+        raise TypeError(f"an image or mask must be an array of numbers with rows and columns, not {value!r}")
     return np.asarray(value)
 
 
-def images(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    if len(shape) not in (3, 4) or shape[-1] not in (1, 3, 4):
+def image(shape: tuple[int, ...], dtype: np.dtype[Any], dtypes: tuple[np.dtype[Any], ...] = COMPUTED) -> None:
+    if len(shape) != 3 or shape[-1] not in (1, 3, 4):
         hint = ""
         if len(shape) == 2:
             hint = "; give a grey image its channel axis with image[..., None]"
-        elif len(shape) in (3, 4) and shape[-3] in (1, 3, 4):
+        elif len(shape) == 3 and shape[-3] in (1, 3, 4):
             hint = "; if its channels come first, use np.moveaxis(image, -3, -1)"
         raise ValueError(f"an image must be HWC or NHWC with 1, 3 or 4 channels, not of shape {shape}{hint}")
-    if dtype not in _IMAGE_DTYPES:
-        raise TypeError(f"an image must be uint8 or float32, not {dtype}; convert it with astype")
+    if dtype not in dtypes:
+        raise TypeError(f"an image must be {' or '.join(map(str, dtypes))}, not {dtype}; convert it with astype")
 
 
-def masks(shape: tuple[int, ...], dtype: np.dtype[Any], image_shape: tuple[int, ...]) -> None:
+def mask(shape: tuple[int, ...], dtype: np.dtype[Any], image_shape: tuple[int, ...]) -> None:
     pixels = image_shape[:-1]
     if shape[: len(pixels)] != pixels or len(shape) > len(image_shape) or shape[len(pixels) :] == (0,):
         raise ValueError(
@@ -94,6 +102,17 @@ def window(size: Any) -> tuple[int, int]:
     return height, width
 
 
+def pixels(height: int, width: int) -> None:
+    if height * width > MOST_PIXELS:
+        raise ValueError(f"an image of {height}×{width} is over the limit of {MOST_PIXELS:,} pixels")
+
+
+def result_size(size: Any) -> tuple[int, int]:
+    height, width = window(size)
+    pixels(height, width)
+    return height, width
+
+
 def interval(name: str, value: Any, centre: float = 0) -> tuple[float, float]:
     """`(low, high)`, where one number is the distance of both from `centre`."""
     low, high = (number(name, end) for end in pair(name, value, "(low, high)"))
@@ -104,6 +123,44 @@ def interval(name: str, value: Any, centre: float = 0) -> tuple[float, float]:
             f"{name} must be a number that is not negative, or (low, high) in order, not {value!r}"
         )
     return low, high
+
+
+def bounds(name: str, value: Any, above: float, most: float = math.inf) -> tuple[float, float]:
+    """`(low, high)`, both given."""
+    if not is_sequence(value) or len(value) != 2:
+        raise TypeError(f"{name} must be (low, high), not {value!r}")
+    low, high = number(name, value[0]), number(name, value[1])
+    if not above < low <= high <= most:
+        limit = f" and at most {most}" if most < math.inf else ""
+        raise ValueError(f"{name} must be (low, high) in order, above {above}{limit}, not {value!r}")
+    return low, high
+
+
+def by_channel(name: str, value: Any) -> tuple[float, ...]:
+    """One number for all channels, or one for each."""
+    return tuple(number(name, part) for part in (np.ravel(value) if is_sequence(value) else [value]))
+
+
+def for_channels(name: str, values: tuple[float, ...], channels: int) -> tuple[float, ...]:
+    if len(values) not in (1, channels):
+        raise ValueError(f"{name} has {len(values)} values, but the image has {channels} channels")
+    return values * (channels // len(values))
+
+
+def pixel(name: str, values: tuple[float, ...], channels: int, dtype: np.dtype[Any]) -> Array:
+    return np.array([storable(name, value, dtype) for value in for_channels(name, values, channels)])
+
+
+def label(mask_fill: Any) -> float | None:
+    if isinstance(mask_fill, int | np.integer):
+        return operator.index(mask_fill)  # A float would round a 64-bit label.
+    return None if mask_fill is None else real("mask_fill", mask_fill)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def choice(name: str, value: Any, choices: tuple[str, ...]) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from feedline.core.columns import Array
-from feedline.image import checks
-from feedline.image.batches import Batch, Operation
+from feedline.core.keys import Keys
+from feedline.image import chain, checks, steps
+from feedline.image.batches import Batch, Operation, uniform
+from feedline.kernels.frames import FLIPPED
 
 Direction = Literal["horizontal", "vertical", "both"]
 
@@ -22,7 +25,7 @@ def flip(
 
     A flip leaves no pixel for `mask_fill`, which is accepted as by every geometric function.
     """
-    return _FLIP(image, mask, direction=checks.choice("direction", direction, _DIRECTIONS))
+    return _FLIP(image, mask, step=_Flip(checks.choice("direction", direction, _DIRECTIONS)))
 
 
 def random_flip(
@@ -36,25 +39,38 @@ def random_flip(
 ) -> Any:
     """Like `flip`, for each image with probability `p`. With `"both"`, each direction is drawn by itself."""
     checked = checks.choice("direction", direction, _DIRECTIONS)
-    return _RANDOM_FLIP(image, mask, direction=checked, p=checks.probability(p), seed=seed)
+    return _RANDOM_FLIP(image, mask, step=_Flip(checked, checks.probability(p)), seed=seed)
 
 
-def _flip(batch: Batch, direction: Direction) -> None:
-    _mirror(batch, direction, np.ones((2, len(batch.images)), np.bool_))
+@dataclass(frozen=True)
+class _Flip(steps.Step):
+    direction: str
+    p: float = 1
+
+    def chosen(self, keys: Keys | None, count: int) -> tuple[Array, Array]:
+        """Which images to flip left to right, and which top to bottom."""
+        drawn = np.ones((2, count), np.bool_) if keys is None else uniform(keys, 2) < self.p
+        return drawn[0] & (self.direction != "vertical"), drawn[1] & (self.direction != "horizontal")
+
+    def can_follow(self, earlier: steps.Chain) -> bool:
+        return earlier.interpolates
+
+    def frame(self, frames: Array, keys: Keys | None) -> None:
+        horizontal, vertical = self.chosen(keys, len(frames))
+        frames[:, 0, FLIPPED] ^= vertical
+        frames[:, 1, FLIPPED] ^= horizontal
 
 
-def _random_flip(batch: Batch, direction: Direction, p: float) -> None:
-    _mirror(batch, direction, batch.uniform(2) < p)
-
-
-def _mirror(batch: Batch, direction: Direction, chosen: Array) -> None:
+def _flip(batch: Batch, step: _Flip) -> None:
     from feedline.kernels.cpu import mirror
 
-    horizontal, vertical = chosen[0] & (direction != "vertical"), chosen[1] & (direction != "horizontal")
-    mirror.mirror(batch.images, batch.out, horizontal, vertical)
+    chosen = step.chosen(batch.keys, len(batch.images))
+    mirror.mirror(batch.images, batch.out, *chosen)
     if batch.masks is not None and batch.masks_out is not None:
-        mirror.mirror(batch.masks, batch.masks_out, horizontal, vertical)
+        mirror.mirror(batch.masks, batch.masks_out, *chosen)
 
 
-_FLIP = Operation("flip", _flip)
-_RANDOM_FLIP = Operation("random_flip", _random_flip, random=True)
+_FLIP = Operation("flip", _flip, dtypes=checks.MOVED, fuse=chain.fusing("flip"))
+_RANDOM_FLIP = Operation(
+    "random_flip", _flip, random=True, dtypes=checks.MOVED, fuse=chain.fusing("random_flip", random=True)
+)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -38,7 +37,7 @@ def affine(
     A 2×3 `matrix` from input to output positions, as OpenCV's `warpAffine` takes, can stand for all four.
     With a `mask`, returns `(image, mask)`.
     """
-    outside = _outside(fill, fill_value, mask_fill)
+    outside = checked_outside(fill, fill_value, mask_fill)
     right, down = checks.pair("translate", translate, "(right, down)")
     if matrix is None:
         numbers = {
@@ -75,12 +74,11 @@ def random_affine(
     `(low, high)` factors. `translate` is the most to move, as a fraction of the size or of `(width, height)`.
     `flip` mirrors half of the images left to right.
     """
-    if not isinstance(flip, bool | np.bool_):
-        raise TypeError(f"flip must be True or False, not {flip!r}")
+    flip = checks.flag("flip", flip)
     distribution = Distribution(
-        checks.interval("degrees", degrees), _zooms(zoom), bool(flip), _shears(shear), _fractions(translate)
+        checks.interval("degrees", degrees), _zooms(zoom), flip, _shears(shear), _fractions(translate)
     )
-    return _call(_RANDOM_AFFINE, image, distribution, p, _outside(fill, fill_value, mask_fill), mask, seed)
+    return _call(_RANDOM_AFFINE, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed)
 
 
 def random_rotation(
@@ -96,7 +94,7 @@ def random_rotation(
 ) -> Any:
     """`random_affine` with only `degrees`. It is given by keyword because Keras counts in turns."""
     distribution = Distribution(degrees=checks.interval("degrees", degrees))
-    return _call(_RANDOM_ROTATION, image, distribution, p, _outside(fill, fill_value, mask_fill), mask, seed)
+    return _call(_RANDOM_ROTATION, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed)
 
 
 def random_zoom(
@@ -112,10 +110,10 @@ def random_zoom(
 ) -> Any:
     """`random_affine` with only `zoom`."""
     distribution = Distribution(zoom=_zooms(zoom))
-    return _call(_RANDOM_ZOOM, image, distribution, p, _outside(fill, fill_value, mask_fill), mask, seed)
+    return _call(_RANDOM_ZOOM, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed)
 
 
-class _Outside(NamedTuple):
+class Outside(NamedTuple):
     """What lies beyond an image and its mask."""
 
     fill: str
@@ -123,14 +121,11 @@ class _Outside(NamedTuple):
     mask_value: float | None
 
 
-def _outside(fill: Fill, fill_value: Any, mask_fill: Any) -> _Outside:
+def checked_outside(fill: Fill, fill_value: Any, mask_fill: Any) -> Outside:
     if checks.choice("fill", fill, _FILLS) != "constant" and fill_value is not None:
         raise ValueError(f'fill_value needs fill="constant", not {fill!r}')
-    if isinstance(mask_fill, int | np.integer):
-        mask_fill = operator.index(mask_fill)  # A float would round a 64-bit label.
-    elif mask_fill is not None:
-        mask_fill = checks.real("mask_fill", mask_fill)
-    return _Outside(fill, 0.0 if fill_value is None else checks.real("fill_value", fill_value), mask_fill)
+    value = 0.0 if fill_value is None else checks.real("fill_value", fill_value)
+    return Outside(fill, value, checks.label(mask_fill))
 
 
 def _zooms(zoom: Range) -> tuple[float, float]:
@@ -165,7 +160,7 @@ def _call(
     image: Any,
     distribution: Distribution,
     p: float,
-    outside: _Outside,
+    outside: Outside,
     mask: Any,
     seed: Any,
 ) -> Any:
@@ -174,33 +169,33 @@ def _call(
     )
 
 
-def _affine(batch: Batch, outside: _Outside) -> None:
+def _affine(batch: Batch, outside: Outside) -> None:
     numbers = batch.numbers
     if numbers["zoom"].min() <= 0:
         raise ValueError(f"zoom is a factor and must be positive, not {numbers['zoom'].min()}")
     _check_shear(np.abs(numbers["shear"]).max())
     translate = numbers["translate[0]"], numbers["translate[1]"]
-    _warp(
+    warp_batch(
         batch,
         matrices.compose(batch.size, numbers["degrees"], numbers["zoom"], numbers["shear"], translate),
         outside,
     )
 
 
-def _affine_by_matrix(batch: Batch, inverse: tuple[float, ...], outside: _Outside) -> None:
-    _warp(batch, np.array(inverse)[:, None].repeat(len(batch.images), axis=1), outside)
+def _affine_by_matrix(batch: Batch, inverse: tuple[float, ...], outside: Outside) -> None:
+    warp_batch(batch, np.array(inverse)[:, None].repeat(len(batch.images), axis=1), outside)
 
 
-def _random_affine(batch: Batch, distribution: Distribution, p: float, outside: _Outside) -> None:
+def _random_affine(batch: Batch, distribution: Distribution, p: float, outside: Outside) -> None:
     def warp(part: Batch) -> None:
         # The first draw has decided on `p`.
         draws = part.uniform(1 + distribution.draw_count)[1:]
-        _warp(part, distribution.matrices(part.size, draws), outside)
+        warp_batch(part, distribution.matrices(part.size, draws), outside)
 
     batch.apply_with_probability(p, warp)
 
 
-def _warp(batch: Batch, inverses: Array, outside: _Outside) -> None:
+def warp_batch(batch: Batch, inverses: Array, outside: Outside) -> None:
     from feedline.kernels.cpu import warp
 
     if not np.abs(inverses).max() <= _LARGEST_ENTRY:

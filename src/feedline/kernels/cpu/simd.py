@@ -395,7 +395,7 @@ def arange(dtype: Any, lanes: Any) -> _Plan:
 
 @_operation
 def convert(vector: Any, dtype: Any) -> _Plan:
-    """Like `astype`. Floats must fit in an int32, or in an int64 if that is what they become."""
+    """Like `astype`, to a dtype or an array's. Floats must fit in an int32, unless they become int64."""
     kind = _VectorType(dtype.dtype, vector.lanes)
 
     def generate(emit: _Emitter) -> Any:
@@ -412,6 +412,38 @@ def convert(vector: Any, dtype: Any) -> _Plan:
             return builder.trunc(builder.fptosi(value, whole), kind.llvm)
         extend = builder.sext if vector.is_signed else builder.zext
         return (extend if widens else builder.trunc)(value, kind.llvm)
+
+    return kind, generate
+
+
+@_operation
+def narrowed(floats: Any, array: Any) -> _Plan:
+    """float32 as an array stores it: unchanged, or for uint16 as the bits of the nearest float16.
+
+    LLVM's own conversion calls a library that may be missing where the CPU has no instruction for it.
+    """
+    if array.dtype == floats.dtype:
+        return floats, lambda emit: emit.values[0]
+    kind, words = _VectorType(array.dtype, floats.lanes), ir.VectorType(_INT32, floats.lanes)
+
+    def generate(emit: _Emitter) -> Any:
+        builder = emit.builder
+        bits = builder.bitcast(emit.values[0], words)
+        size = builder.and_(bits, words(0x7FFFFFFF))
+        # Moves the exponent's bias from 127 to 15, and rounds the 13 spare bits to even.
+        odd = builder.and_(builder.lshr(size, words(13)), words(1))
+        result = builder.lshr(builder.add(builder.sub(size, words((112 << 23) - 0xFFF)), odd), words(13))
+        # Next to 0.5, floats lie as far apart as subnormal float16 do.
+        small = builder.bitcast(builder.fadd(builder.bitcast(size, floats.llvm), floats.llvm(0.5)), words)
+        exceptions = [
+            ("<", 113 << 23, builder.sub(small, words(126 << 23))),
+            (">=", 143 << 23, words(0x7C00)),
+            (">", 255 << 23, words(0x7E00)),
+        ]
+        for comparison, bound, value in exceptions:
+            result = builder.select(builder.icmp_signed(comparison, size, words(bound)), value, result)
+        sign = builder.and_(builder.lshr(bits, words(16)), words(0x8000))
+        return builder.trunc(builder.or_(result, sign), kind.llvm)
 
     return kind, generate
 
