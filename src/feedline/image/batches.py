@@ -49,6 +49,9 @@ class Batch:
 
     def copy(self) -> None:
         self.out[...] = self.images
+        self.copy_masks()
+
+    def copy_masks(self) -> None:
         if self.masks_out is not None:
             self.masks_out[...] = self.masks
 
@@ -61,12 +64,18 @@ class Batch:
             if self.masks_out is not None:
                 self.masks_out[chosen] = part.masks_out
 
+    def with_own_outputs(self) -> Batch:
+        """The same images, with new outputs of their shape."""
+        return replace(
+            self, out=_like(self.images), masks_out=None if self.masks is None else _like(self.masks)
+        )
+
     def _take(self, chosen: Array) -> Batch:
         images = Dense(self.images).take(chosen).array
         masks = None if self.masks is None else Dense(self.masks).take(chosen).array
         keys = None if self.keys is None else self.keys[chosen]
         numbers = {name: values[chosen] for name, values in self.numbers.items()}
-        return Batch(images, _like(images), masks, None if masks is None else _like(masks), keys, numbers)
+        return replace(self, images=images, masks=masks, keys=keys, numbers=numbers).with_own_outputs()
 
 
 Shape = tuple[int, ...]

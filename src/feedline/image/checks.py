@@ -42,7 +42,9 @@ def image(shape: tuple[int, ...], dtype: np.dtype[Any], dtypes: tuple[np.dtype[A
             hint = "; if its channels come first, use np.moveaxis(image, -3, -1)"
         raise ValueError(f"an image must be HWC or NHWC with 1, 3 or 4 channels, not of shape {shape}{hint}")
     if dtype not in dtypes:
-        raise TypeError(f"an image must be {' or '.join(map(str, dtypes))}, not {dtype}; convert it with astype")
+        raise TypeError(
+            f"an image must be {' or '.join(map(str, dtypes))}, not {dtype}; convert it with astype"
+        )
 
 
 def mask(shape: tuple[int, ...], dtype: np.dtype[Any], image_shape: tuple[int, ...]) -> None:
@@ -102,9 +104,9 @@ def window(size: Any) -> tuple[int, int]:
     return height, width
 
 
-def pixels(height: int, width: int) -> None:
+def pixels(height: int, width: int, error: type[ValueError] = ValueError) -> None:
     if height * width > MOST_PIXELS:
-        raise ValueError(f"an image of {height}×{width} is over the limit of {MOST_PIXELS:,} pixels")
+        raise error(f"an image of {height}×{width} is over the limit of {MOST_PIXELS:,} pixels")
 
 
 def result_size(size: Any) -> tuple[int, int]:
@@ -167,6 +169,11 @@ def choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def fill(value: Any, fill_value: Any, choices: tuple[str, ...]) -> None:
+    if choice("fill", value, choices) != "constant" and fill_value is not None:
+        raise ValueError(f'fill_value needs fill="constant", not {value!r}')
 
 
 def storable(name: str, value: float, dtype: np.dtype[Any]) -> Array:

@@ -45,6 +45,9 @@ class Arrays(Pictures):
             self.are_alike = len({(array.dtype, array.ndim, array.shape[2:]) for array in arrays}) == 1
         else:
             self.shapes, self.are_alike = [first.shape], True
+        self.sizes = np.empty((len(arrays), 2), np.int64)
+        # An array of one axis is refused by the caller's check.
+        self.sizes[:] = [(*shape, 1)[:2] for shape in self.shapes]
 
     @classmethod
     def of(cls, column: Column) -> Arrays:
@@ -52,12 +55,6 @@ class Arrays(Pictures):
             if array.ndim > 1:
                 return cls(buffers.contiguous(array))
         return cls([buffers.contiguous(checks.array(value)) for value in column.rows()])
-
-    @property
-    def sizes(self) -> Array:  # type: ignore[override]
-        sizes = np.empty((len(self._arrays), 2), np.int64)
-        sizes[:] = [shape[:2] for shape in self.shapes]
-        return sizes
 
     @property
     def table(self) -> Array:

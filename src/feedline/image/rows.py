@@ -118,7 +118,9 @@ def _on_dense_batches(
     ]
 
 
-def _on_element(run: Run, values: Sequence[Any], draws: list[Draws], numbers: Mapping[str, Array]) -> list[Any]:
+def _on_element(
+    run: Run, values: Sequence[Any], draws: list[Draws], numbers: Mapping[str, Array]
+) -> list[Any]:
     if not _is_batch(values[0]):
         rows = Rows([column_of([value]) for value in values], [each.per_element() for each in draws], numbers)
         return [column.rows()[0] for column in run(rows, None)]
@@ -155,4 +157,6 @@ def _as_batch(column: Column) -> Array:
 
 def _draws_of(draws: Draws, row: int) -> Draws:
     one = slice(row, row + 1)
-    return replace(draws, keys=draws.keys[one], row_keys=None if draws.row_keys is None else draws.row_keys[one])
+    return replace(
+        draws, keys=draws.keys[one], row_keys=None if draws.row_keys is None else draws.row_keys[one]
+    )

@@ -50,6 +50,8 @@ class Scaling(NamedTuple):
 
 
 class Step:
+    """What one call does. Subclasses are frozen dataclasses of its checked arguments."""
+
     @property
     def decoding(self) -> Decoding | None:
         return None

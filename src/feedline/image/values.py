@@ -23,7 +23,9 @@ def rescale(image: Any, scale: float, offset: float = 0.0) -> Any:
     return _RESCALE(image, numbers={"scale": scale, "offset": offset})
 
 
-def normalize(image: Any, mean: Any, std: Any, *, layout: Layout = "HWC", dtype: DTypeLike = np.float32) -> Any:
+def normalize(
+    image: Any, mean: Any, std: Any, *, layout: Layout = "HWC", dtype: DTypeLike = np.float32
+) -> Any:
     """`(image - mean) / std` by channel, in float32 or float16. Integers are scaled to 0–1 first."""
     step = _Normalize(
         checks.by_channel("mean", mean),
@@ -53,7 +55,9 @@ class _Rescale(_Scale):
     offset: float
 
     def scaling(self, channels: int, dtype: np.dtype[Any]) -> Scaling:
-        return Scaling(np.array([[self.scale], [self.offset]], np.float32).repeat(channels, 1), _FLOAT32, False)
+        return Scaling(
+            np.array([[self.scale], [self.offset]], np.float32).repeat(channels, 1), _FLOAT32, False
+        )
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,9 @@ def _rescale(batch: Batch) -> None:
     pointwise.scale_and_shift(batch.images, batch.out, scales, offsets)
 
 
-def _fuse_rescale(earlier: Primitive, earlier_params: Params, params: Params) -> tuple[Primitive, Params] | None:
+def _fuse_rescale(
+    earlier: Primitive, earlier_params: Params, params: Params
+) -> tuple[Primitive, Params] | None:
     if params["traced"]:
         return None
     return chain.fusing("rescale")(earlier, earlier_params, {"step": _Rescale(**dict(params["constants"]))})
@@ -100,7 +106,11 @@ def _normalized(shape: Shape, dtype: np.dtype[Any], step: _Normalize) -> Form:
 
 
 _RESCALE = Operation(
-    "rescale", _rescale, dtypes=checks.SCALED, result=lambda shape, dtype: (shape, _FLOAT32), fuse=_fuse_rescale
+    "rescale",
+    _rescale,
+    dtypes=checks.SCALED,
+    result=lambda shape, dtype: (shape, _FLOAT32),
+    fuse=_fuse_rescale,
 )
 _NORMALIZE = Operation(
     "normalize", _normalize, dtypes=checks.SCALED, result=_normalized, fuse=chain.fusing("normalize")

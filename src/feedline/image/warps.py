@@ -78,7 +78,9 @@ def random_affine(
     distribution = Distribution(
         checks.interval("degrees", degrees), _zooms(zoom), flip, _shears(shear), _fractions(translate)
     )
-    return _call(_RANDOM_AFFINE, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed)
+    return _call(
+        _RANDOM_AFFINE, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed
+    )
 
 
 def random_rotation(
@@ -94,7 +96,9 @@ def random_rotation(
 ) -> Any:
     """`random_affine` with only `degrees`. It is given by keyword because Keras counts in turns."""
     distribution = Distribution(degrees=checks.interval("degrees", degrees))
-    return _call(_RANDOM_ROTATION, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed)
+    return _call(
+        _RANDOM_ROTATION, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed
+    )
 
 
 def random_zoom(
@@ -110,7 +114,9 @@ def random_zoom(
 ) -> Any:
     """`random_affine` with only `zoom`."""
     distribution = Distribution(zoom=_zooms(zoom))
-    return _call(_RANDOM_ZOOM, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed)
+    return _call(
+        _RANDOM_ZOOM, image, distribution, p, checked_outside(fill, fill_value, mask_fill), mask, seed
+    )
 
 
 class Outside(NamedTuple):
@@ -122,8 +128,7 @@ class Outside(NamedTuple):
 
 
 def checked_outside(fill: Fill, fill_value: Any, mask_fill: Any) -> Outside:
-    if checks.choice("fill", fill, _FILLS) != "constant" and fill_value is not None:
-        raise ValueError(f'fill_value needs fill="constant", not {fill!r}')
+    checks.fill(fill, fill_value, _FILLS)
     value = 0.0 if fill_value is None else checks.real("fill_value", fill_value)
     return Outside(fill, value, checks.label(mask_fill))
 

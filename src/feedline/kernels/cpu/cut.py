@@ -60,7 +60,13 @@ def _cutting_kernel(unit: int) -> Callable[..., None]:
                 skipped = 0
                 if start >= 0 and last:
                     skipped = last - first
-                    _copy(source, start + simd.item(columns, first), target, place + first * size, skipped * size)
+                    _copy(
+                        source,
+                        start + simd.item(columns, first),
+                        target,
+                        place + first * size,
+                        skipped * size,
+                    )
                 for number in range(width - skipped):
                     x = number if number < first else number + skipped
                     column, at = simd.item(columns, x), 0
@@ -68,7 +74,9 @@ def _cutting_kernel(unit: int) -> Callable[..., None]:
                         if start | column < 0:
                             simd.store(target, place + x * size + at, simd.load(pixel, at, unit))
                         else:
-                            simd.store(target, place + x * size + at, simd.load(source, start + column + at, unit))
+                            simd.store(
+                                target, place + x * size + at, simd.load(source, start + column + at, unit)
+                            )
                         at += unit
 
     return cut

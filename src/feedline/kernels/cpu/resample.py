@@ -110,13 +110,17 @@ def _kernel(
                 for x in range(width):
                     at, taps = (simd.item(spans, 2 * x) - left) * channels, simd.item(spans, 2 * x + 1)
                     for channel in range(channels):
-                        total = _sum(strips, (at + channel) * lanes, channels * lanes, weights, tap, taps, lanes)
+                        total = _sum(
+                            strips, (at + channel) * lanes, channels * lanes, weights, tap, taps, lanes
+                        )
                         simd.store(strips, narrowed + (x * channels + channel) * lanes, narrow(total))
                     tap += taps
                 for y in range(0, count, side):
                     for at in range(0, row, lanes):
                         place = (first + y) * pitch + at
-                        simd.transpose_tile(strips, narrowed + at * lanes + y, lanes, lanes, rows, place, pitch)
+                        simd.transpose_tile(
+                            strips, narrowed + at * lanes + y, lanes, lanes, rows, place, pitch
+                        )
 
             target, tap = simd.array_at(targets[image], height * row, stored), used
             for y in range(height):
@@ -137,12 +141,16 @@ def _kernel(
 
 
 @inline
-def _turn(source: Array, start: int, pitch: int, count: int, size: int, strip: Array, lanes: int, side: int) -> None:
+def _turn(
+    source: Array, start: int, pitch: int, count: int, size: int, strip: Array, lanes: int, side: int
+) -> None:
     """Makes a vector in `strip` of each of `size` columns in `count` rows."""
     if size < side:
         for column in range(size):
             for y in range(lanes):
-                simd.put(strip, column * lanes + y, simd.item(source, start + min(y, count - 1) * pitch + column))
+                simd.put(
+                    strip, column * lanes + y, simd.item(source, start + min(y, count - 1) * pitch + column)
+                )
         return
     for tile in range((size + side - 1) // side):
         at = min(tile * side, size - side)
@@ -156,13 +164,17 @@ def _turn(source: Array, start: int, pitch: int, count: int, size: int, strip: A
 def _sum(array: Array, start: int, pitch: int, weights: Array, first: int, count: int, lanes: int) -> Vector:
     total = simd.convert(simd.load(array, start, lanes), weights) * simd.item(weights, first)
     for tap in range(1, count):
-        total += simd.convert(simd.load(array, start + tap * pitch, lanes), weights) * simd.item(weights, first + tap)
+        total += simd.convert(simd.load(array, start + tap * pitch, lanes), weights) * simd.item(
+            weights, first + tap
+        )
     return total
 
 
 @inline
 def _to_bytes(total: Vector) -> Vector:
-    return simd.convert(simd.minimum(simd.maximum(total + (1 << _FRACTION - 1) >> _FRACTION, 0), 255), np.uint8)
+    return simd.convert(
+        simd.minimum(simd.maximum(total + (1 << _FRACTION - 1) >> _FRACTION, 0), 255), np.uint8
+    )
 
 
 @inline

@@ -10,6 +10,7 @@ Lane counts and dtypes must be constants.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -380,6 +381,17 @@ def find(vector: Any, number: Any) -> _Plan:
         return builder.zext(first, _INT64)
 
     return types.int64, generate
+
+
+@_operation
+def total(floats: Any) -> _Plan:
+    """The sum of the lanes, from the first to the last."""
+
+    def generate(emit: _Emitter) -> Any:
+        lanes = [emit.builder.extract_element(emit.values[0], _INT32(lane)) for lane in range(floats.lanes)]
+        return functools.reduce(emit.builder.fadd, lanes)
+
+    return floats.dtype, generate
 
 
 @_operation

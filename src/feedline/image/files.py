@@ -1,0 +1,144 @@
+"""Opens a column of image files. Sequential JPEGs go to our own decoder, and all others to Pillow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Array, Bytes, Column
+from feedline.core.errors import DataError
+from feedline.image import checks, formats, orientation
+from feedline.image.pictures import Arrays, Pictures, address
+from feedline.image.steps import Chain, Decoding
+from feedline.kernels.cpu.jpeg import decoder, headers
+from feedline.kernels.cpu.scratch import scratch
+from feedline.kernels.frames import EXTENT, LENGTH, OFFSET, RESIZED, START
+
+# Files are decoded about this many bytes of pixels at a time, so that those are still in the CPU's cache when
+# they are read, and a chunk of large photos does not fill the memory.
+_GROUP_BYTES = 2 << 20
+_FAULTS = {
+    headers.TRUNCATED: "the JPEG file is truncated",
+    headers.DAMAGED: "the JPEG file is damaged",
+    headers.NOT_8_BIT: "the JPEG file has more than 8 bits a sample, which is not supported",
+}
+
+
+def opened(column: Column, options: Decoding) -> Iterator[tuple[Array, Pictures]]:
+    """The files in groups that are alike, each with its rows in the column."""
+    if not len(column):
+        return
+    files = column if isinstance(column, Bytes) else Bytes.pack([_as_bytes(value) for value in column.rows()])
+    table = headers.read(files)
+    statuses = table[:, headers.STATUS]
+    _raise_fault(int(statuses.max()))
+    largest = table[(table[:, headers.HEIGHT] * table[:, headers.WIDTH]).argmax()]
+    checks.pixels(largest[headers.HEIGHT].item(), largest[headers.WIDTH].item(), DataError)
+    if not options.orient:
+        table[:, headers.ORIENTATION] = 1
+    is_plain = options.channels == 3 and options.depth != 16 and not options.indices
+    is_ours = (statuses == headers.DECODABLE) & is_plain
+    if is_ours.any():
+        yield np.flatnonzero(is_ours), _Jpegs(files.values, table[is_ours])
+    if not is_ours.all():
+        yield from _through_pillow(files, table, np.flatnonzero(~is_ours), options)
+
+
+def _as_bytes(value: Any) -> bytes:
+    is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1
+    if is_array or isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    hint = (
+        "; read a path with fl.io.read_file" if isinstance(value, str) or hasattr(value, "__fspath__") else ""
+    )
+    raise TypeError(f"decode takes the bytes of an image file, not {type(value).__name__}{hint}")
+
+
+def _raise_fault(status: int) -> None:
+    if status in _FAULTS:
+        raise DataError(_FAULTS[status])
+
+
+def _through_pillow(
+    files: Bytes, table: Array, rows: Array, options: Decoding
+) -> Iterator[tuple[Array, Arrays]]:
+    # libjpeg would fill what a scan lacks with grey, and only warn.
+    checkable = table[rows[table[rows, headers.STATUS] <= headers.CHECKABLE]]
+    if len(checkable):
+        nothing = np.zeros((len(checkable), 4), np.int64)
+        _raise_fault(decoder.decode(files.values, checkable, nothing, nothing[:, 0].copy()))
+    group: list[Array] = []
+    first = size = 0
+    for number, row in enumerate(rows.tolist()):
+        turn = (
+            None if table[row, headers.STATUS] == headers.NOT_JPEG else int(table[row, headers.ORIENTATION])
+        )
+        image = formats.read(files.values[files.starts[row] : files.stops[row]].tobytes(), options, turn)
+        if group and (
+            size > _GROUP_BYTES or (image.dtype, image.shape[2]) != (group[0].dtype, group[0].shape[2])
+        ):
+            yield rows[first:number], Arrays(group)
+            group, first, size = [], number, 0
+        group.append(image)
+        size += image.nbytes
+    yield rows[first:], Arrays(group)
+
+
+class _Jpegs(Pictures):
+    channels, dtype = 3, np.dtype(np.uint8)
+
+    def __init__(self, data: Array, table: Array) -> None:
+        self._data, self._table, self._turns = data, table, table[:, headers.ORIENTATION]
+        stored = table[:, headers.HEIGHT : headers.WIDTH + 1]
+        self.sizes = np.where(orientation.swaps_axes(self._turns)[:, None], stored[:, ::-1], stored)
+
+    def decode_to(self, targets: Array) -> bool:
+        self._decode(slice(None), np.concatenate([np.zeros_like(self.sizes), self.sizes], axis=1), targets)
+        return True
+
+    def sources(self, frames: Array, chain: Chain) -> Iterator[tuple[slice, Array, Array]]:
+        boxes, moved = _needed_boxes(frames, chain), frames.copy()
+        moved[:, :, START] -= boxes[:, :2]
+        sizes = 3 * boxes[:, 2] * boxes[:, 3]
+        starts, sources = sizes.cumsum() - sizes, boxes[:, 1:].copy()
+        first = 0
+        while first < len(frames):
+            last = int(starts.searchsorted(starts[first] + _GROUP_BYTES))
+            some = slice(first, last)
+            pixels = scratch("decoded", int(starts[last - 1] + sizes[last - 1] - starts[first]))
+            sources[some, 0] = addresses = starts[some] + (address(pixels) - starts[first])
+            self._decode(some, boxes[some], addresses)
+            yield some, sources[some], moved[some]
+            first = last
+
+    def _decode(self, some: slice, boxes: Array, addresses: Array) -> None:
+        """Writes each upright `(top, left, height, width)` to its address."""
+        table, turns = self._table[some], self._turns[some]
+        if turns.max() == 1:
+            _raise_fault(decoder.decode(self._data, table, boxes, addresses))
+            return
+        from feedline.kernels.cpu.cut import gather
+
+        for row, (turn, size) in enumerate(zip(turns.tolist(), self.sizes[some].tolist())):
+            box = orientation.stored_box(boxes[row].tolist(), size, turn)
+            stored = scratch("unturned", 3 * box[2] * box[3]).reshape(box[2], box[3], 3)
+            target = np.array([address(stored) if turn > 1 else addresses[row]])
+            _raise_fault(decoder.decode(self._data, table[row : row + 1], np.array([box]), target))
+            if turn > 1:
+                gather(orientation.upright(stored, turn), addresses[row])
+
+
+def _needed_boxes(frames: Array, chain: Chain) -> Array:
+    """A `(top, left, height, width)` around all that each frame reads of its image."""
+    length, first = frames[:, :, LENGTH], frames[:, :, OFFSET]
+    last = first + frames[:, :, EXTENT]
+    if chain.padding:
+        first, last = np.zeros_like(length), length
+    elif chain.resizing:
+        scale = length / frames[:, :, RESIZED]
+        reach = 2 * np.maximum(scale, 1) + 1  # That of the widest filter, and a pixel for rounding.
+        first = np.maximum(0, first * scale - reach).astype(np.int64)
+        last = np.minimum(length, last * scale + reach + 1).astype(np.int64)
+    return np.concatenate([frames[:, :, START] + first, last - first], axis=1)
