@@ -13,7 +13,7 @@ from zlib_ng import zlib_ng
 from feedline.core.errors import DataError
 from feedline.io.files import open_file, peek
 
-Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
+Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd", "zip"]
 Declared = Compression | Literal["detect"] | None
 
 _MARKS: dict[Compression, re.Pattern[bytes]] = {
@@ -21,6 +21,7 @@ _MARKS: dict[Compression, re.Pattern[bytes]] = {
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    "zip": re.compile(rb"PK\x03\x04"),
 }
 _HEAD = 1 << 12
 _WINDOW_BITS: dict[Compression, int] = {"gzip": 31, "zlib": 15}
@@ -48,7 +49,7 @@ def declared(name: str | None) -> Declared:
         if name.lower() == compression:
             return compression
     raise ValueError(
-        f"compression_type must be None, '', 'GZIP', 'ZLIB', 'BZ2', 'XZ' or 'ZSTD', not {name!r}"
+        f"compression_type must be None, '', 'GZIP', 'ZLIB', 'BZ2', 'XZ', 'ZSTD' or 'ZIP', not {name!r}"
     )
 
 
@@ -152,18 +153,38 @@ class Decompressed(io.RawIOBase):
 def _unpack(source: BinaryIO, compression: Compression) -> Iterator[bytes]:
     import bz2
     import lzma
+    import zipfile
+    import zlib
 
-    if compression == "zstd":
-        import pyarrow
-
-        read = pyarrow.CompressedInputStream(source, "zstd").read
-    else:
-        read = (bz2.BZ2File if compression == "bz2" else lzma.LZMAFile)(source).read1
     try:
+        if compression == "zstd":
+            import pyarrow
+
+            read = pyarrow.CompressedInputStream(source, "zstd").read
+        elif compression == "zip":
+            read = _only_member(zipfile.ZipFile(source)).read1
+        else:
+            read = (bz2.BZ2File if compression == "bz2" else lzma.LZMAFile)(source).read1
         while piece := read(_OUTPUT_STEP):
             yield piece
-    except (EOFError, OSError, lzma.LZMAError) as error:
+    except (EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
         raise DataError(f"the {compression.upper()} stream is cut off or corrupt ({error})") from None
+
+
+def _only_member(archive: Any) -> Any:
+    names = [
+        name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")
+    ]
+    if "xl/workbook.xml" in names:
+        raise DataError("the file is an Excel workbook; save it as CSV")
+    if len(names) != 1:
+        raise DataError(
+            f"the ZIP archive holds {len(names):,} files; choose among them, as in 'zip://*.csv::a.zip'"
+        )
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # a password, or a method that Python lacks
+        raise DataError(f"the ZIP archive cannot be read: {error}") from None
 
 
 def _inflate(source: BinaryIO, compression: Compression) -> Iterator[bytes]:

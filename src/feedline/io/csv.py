@@ -167,11 +167,9 @@ class CsvFormat:
         if (header := form.header(path)) is None:
             return None
         rows = first_lines(path, header.end, dialect, size=tables.SAMPLED_BYTES)[0]
-        # Arrow refuses empty input, but not an empty line.
-        text = tables.arrow_text(rows if len(rows) else Bytes.pack([b""]))
         wanted = choices.names(dict.fromkeys(header.names), path)
         # The rows that are not UTF-8 raise in their own places.
-        text = pa.py_buffer(_text(text.to_pybytes()).encode())
+        text = pa.py_buffer(_text(tables.arrow_text(rows).to_pybytes()).encode())
         texts = form._read(text, header.names, dict.fromkeys(wanted, pa.string()), lenient=True)
         if len(rows) and not len(texts):
             form.parse(rows.take(slice(1)), header.names)
@@ -191,10 +189,8 @@ class CsvFormat:
         ]
         if wanted[0] not in choices.dtypes:
             _refuse_total(wanted[0], texts[0])
-        later = [texts[name] for name in wanted if name != header.names[0]]
-        spaced = len(later) > 1 and 2 * sum(_count(column, "^ ") for column in later) > len(later) * len(
-            texts
-        )
+        later = [texts[name][: csv_layout.ROWS_LOOKED_AT] for name in wanted if name != header.names[0]]
+        spaced = len(later) > 1 and 2 * sum(_count(column, "^ ") for column in later) > sum(map(len, later))
         form = dataclasses.replace(form, fields=tuple(fields), padding=frozenset(padding), trims_text=spaced)
         form.check(header.names)
         return form, len(rows) > 0
@@ -203,24 +199,26 @@ class CsvFormat:
         if name in choices.dtypes:
             field = choices.field(name, texts)
             return dataclasses.replace(field, type=field.type or pa.string())
-        is_gap = pc.is_in(pc.utf8_trim(texts, " "), pa.array([*_GAPS, *self.na_values]))
+        is_number = types.is_integer(typed.type) or types.is_floating(typed.type)
+        if is_number and _count(texts, _CODE):
+            return choices.field(name, texts)
+        is_huge = types.is_floating(typed.type) and (pc.max(pc.abs(typed)).as_py() or 0) >= 2**53
+        if types.is_boolean(typed.type) or (is_number and not is_huge):
+            return choices.field(name, typed)
+        trimmed = pc.utf8_trim(texts, " ")
+        is_gap = pc.is_in(trimmed, pa.array([*_GAPS, *self.na_values]))
         values = texts.filter(pc.invert(is_gap))
         if not len(values):
             is_text = isinstance(choices.defaults.get(name), str)
             return choices.field(name, texts if is_text else pa.nulls(len(texts), pa.float64()))
-        if types.is_floating(typed.type) and _count(values, _INTEGER) == len(values):
-            # Arrow makes floats of integers past int64.
-            with contextlib.suppress(pa.ArrowInvalid):
-                return choices.field(
-                    name, pc.if_else(is_gap, None, pc.utf8_trim(texts, " ")).cast(pa.uint64())
-                )
-            if pc.max(pc.abs(typed)).as_py() >= 2**53:
-                return choices.field(name, texts)
-        if types.is_integer(typed.type) or types.is_floating(typed.type):
-            return choices.field(name, texts if _count(values, _CODE) else typed)
-        if types.is_boolean(typed.type):
+        if not is_huge:
+            _refuse_near_numbers(name, values)
+        elif _count(values, _INTEGER) < len(values):
             return choices.field(name, typed)
-        _refuse_near_numbers(name, values)
+        else:
+            # Arrow makes floats of integers past int64. Those past uint64 stay text.
+            with contextlib.suppress(pa.ArrowInvalid):
+                return choices.field(name, pc.if_else(is_gap, None, trimmed).cast(pa.uint64()))
         return choices.field(name, texts)
 
 

@@ -24,7 +24,9 @@ def open_file(path: str, mode: Literal["rb", "wb"] = "rb") -> BinaryIO:
     if not is_url(path):
         return open(path, mode)
     if mode == "rb":
-        return cast(BinaryIO, _remote().RemoteFile(path))
+        from feedline.io.remote_file import RemoteFile
+
+        return cast(BinaryIO, RemoteFile(path))
     filesystem, name = _remote().locate(path)
     return cast(BinaryIO, filesystem.open(name, mode))
 

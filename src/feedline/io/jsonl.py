@@ -90,11 +90,11 @@ def settle(paths: Sequence[str], dialect: Dialect, choices: Choices) -> JsonForm
             lines = first_lines(path, 0, dialect, size=tables.SAMPLED_BYTES)[0].rows()
             if not lines:
                 continue
-            objects = []
-            for line in lines:
-                with contextlib.suppress(DataError):  # it is raised again in that line's place
-                    objects.append(_load(line))
-            if not objects:
+            if lines[0].lstrip().startswith(b"["):
+                raise DataError(
+                    f"the file starts with an array, {excerpt(lines[0])}, not with one object on each line"
+                )
+            if not (objects := _good_objects(lines)):
                 _load(lines[0])
             present = dict.fromkeys([*(name for each in objects for name in each), *choices.dtypes])
             if len(present) > MOST_KEYS and choices.columns is None:
@@ -107,6 +107,19 @@ def settle(paths: Sequence[str], dialect: Dialect, choices: Choices) -> JsonForm
                 raise DataError("the objects at the start of the file are empty; name the keys in dtypes=")
             return JsonFormat(tuple(fields), choices.columns is None)
     return JsonFormat()
+
+
+def _good_objects(lines: list[bytes]) -> list[dict[str, Any]]:
+    """A bad line is left out here, and raises in its own place in the stream."""
+    with contextlib.suppress(ValueError, RecursionError):  # one call is several times as fast
+        objects: list[dict[str, Any]] = json.loads(b"[" + b",".join(lines) + b"]")
+        if len(objects) == len(lines) and set(map(type, objects)) == {dict}:
+            return objects
+    objects = []
+    for line in lines:
+        with contextlib.suppress(DataError):
+            objects.append(_load(line))
+    return objects
 
 
 def _load(line: bytes) -> dict[str, Any]:

@@ -86,21 +86,23 @@ def first_lines(
 
     Damage after the first line only ends the list: it is reported when reading comes to it.
     """
-    rows: list[bytes] = []
+    parts: list[Bytes] = []
+    taken = 0
     places = [np.empty((0, 2), np.int64)]
     try:
         for lines, base in read_lines(path, offset, "detect", dialect):
             wanted = min(
-                count - len(rows), max(not rows, int(np.searchsorted(lines.starts, offset + size - base)))
+                count - taken, max(not taken, int(np.searchsorted(lines.starts, offset + size - base)))
             )
-            rows += lines.take(slice(wanted)).rows()
+            parts.append(lines.take(slice(wanted)))
+            taken += wanted
             places.append(np.column_stack([lines.starts[:wanted], lines.stops[:wanted]]) + base)
             if wanted < len(lines):
                 break
     except DataError:
-        if not rows:
+        if not taken:
             raise
-    return Bytes.pack(rows), np.concatenate(places)
+    return Bytes.join(parts) if parts else Bytes.pack([]), np.concatenate(places)
 
 
 def joined(rows: Bytes, out: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:

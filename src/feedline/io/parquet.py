@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -20,15 +20,27 @@ _READ_BYTES = 1 << 18
 
 
 @contextlib.contextmanager
-def open_parquet(path: str, fields: Sequence[Field] = ()) -> Iterator[Any]:
-    """Whatever Arrow finds wrong while the file is open becomes a DataError."""
+def open_parquet(
+    path: str, fields: Sequence[Field] = (), groups: slice = slice(0), dictionaries: bool = False
+) -> Iterator[Any]:
+    """Whatever Arrow finds wrong while the file is open becomes a DataError.
+
+    A server is asked ahead for these `fields` of these row `groups`. With `dictionaries`, repeated text
+    stays encoded, which is quicker to convert and slower to join.
+    """
     with open_file(path) if is_url(path) else pa.OSFile(path) as source:
         try:
             metadata = pyarrow.parquet.read_metadata(source)
+            if is_url(path):
+                names = [field.name for field in fields]
+                row_groups = map(metadata.row_group, range(metadata.num_row_groups)[groups])
+                cast(Any, source).expect(
+                    _stretch(chunk) for each in row_groups for chunk in _chunks(each, names)
+                )
             yield pyarrow.parquet.ParquetFile(
                 source,
                 metadata=metadata,
-                read_dictionary=_as_dictionaries(metadata, fields),
+                read_dictionary=_as_dictionaries(metadata, fields) if dictionaries else None,
                 # A server is asked for a whole column of a row group at once.
                 buffer_size=0 if is_url(path) else _READ_BYTES,
                 pre_buffer=False,
@@ -36,6 +48,21 @@ def open_parquet(path: str, fields: Sequence[Field] = ()) -> Iterator[Any]:
             )
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"the Parquet file cannot be read: {str(error).strip()}") from None
+
+
+def _chunks(row_group: Any, names: Sequence[str]) -> list[Any]:
+    """What the file says about the data of these columns."""
+    wanted = set(names)
+    return [
+        chunk
+        for chunk in map(row_group.column, range(row_group.num_columns))
+        if chunk.path_in_schema in wanted or chunk.path_in_schema.partition(".")[0] in wanted
+    ]
+
+
+def _stretch(chunk: Any) -> tuple[int, int]:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
 
 
 def _as_dictionaries(metadata: Any, fields: Sequence[Field]) -> list[int]:
@@ -54,13 +81,8 @@ def read_group(file: Any, group: int, names: Sequence[str]) -> Iterator[Any]:
     """One row group, as Arrow batches."""
     about = file.metadata.row_group(group)
     wanted = set(names)
-    chunks = [about.column(at) for at in range(about.num_columns)]
     # Encoded values may be far smaller than decoded ones, but those take at least some bytes each.
-    size = sum(
-        max(chunk.total_uncompressed_size, 4 * chunk.num_values)
-        for chunk in chunks
-        if chunk.path_in_schema in wanted or chunk.path_in_schema.partition(".")[0] in wanted
-    )
+    size = sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in _chunks(about, names))
     rows = min(max(1, _BATCH_BYTES * about.num_rows // max(1, size)), 1 << 16)
     present = [name for name in file.schema_arrow.names if name in wanted]
     count = 0

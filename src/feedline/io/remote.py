@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import io
 import itertools
 import time
 from collections import deque
@@ -21,9 +20,9 @@ Result = TypeVar("Result")
 PAUSES = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
 STALL_SECONDS = 60.0
 
-_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 16, 1 << 21
-_MOST_PIECES = 32
+LARGEST_PIECE = 1 << 21
 _MOST_DOWNLOADS = 64
+_CHANGED = "the file changed on the server while it was being read"
 _VERSION_FIELDS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "sha")
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError, TypeError)
 
@@ -33,16 +32,16 @@ class Status(NamedTuple):
     version: str | None  # changes when the contents do, if the server offers such a thing
 
 
-def locate(url: str) -> tuple[Any, str]:
+def locate(url: str, **options: Any) -> tuple[Any, str]:
     """The file system, and the file's name in it."""
     import fsspec
 
-    filesystem, name = fsspec.core.url_to_fs(url)
+    filesystem, name = fsspec.core.url_to_fs(url, **options)
     return filesystem, name
 
 
 def status(url: str) -> Status:
-    return retried(url, _server_for(url).status)
+    return retried(url, server_for(url).status)
 
 
 def retried(url: str, attempt: Callable[[], Result]) -> Result:
@@ -83,6 +82,14 @@ class _Server:
             raise IsADirectoryError(f"{self.url!r} is a folder")
         versions = [str(info[field]) for field in _VERSION_FIELDS if info.get(field)]
         return Status(int(info["size"]), " ".join(versions) or None)
+
+    def confirm(self, status: Status) -> None:
+        """The pieces of a file that was replaced meanwhile would not belong together."""
+        if retried(self.url, self.status) != status:
+            raise DataError(_CHANGED)
+
+    def hang_up(self) -> None:
+        """Frees what is held for further reads."""
 
     def request(self, start: int, stop: int | None) -> Future[bytes]:
         """These bytes, or with a `stop`, perhaps only the first of them."""
@@ -129,11 +136,16 @@ class _WebServer(_Server):
                 ConnectionError if passing else FileNotFoundError if code in (404, 410) else PermissionError
             )
             raise kind(f"{self.url} answers {code} {response.reason}")
-        tag = response.headers.get("ETag")
-        if code == 206 and tag and self._tag and tag != self._tag:
-            response.release()
-            raise DataError("the file changed on the server while it was being read")
+        if code == 206 and (tag := response.headers.get("ETag")):
+            self._tag = self._tag or tag
+            if tag != self._tag:
+                response.release()
+                raise DataError(_CHANGED)
         return response
+
+    def confirm(self, status: Status) -> None:
+        if self._tag is None:  # or else each piece has been checked
+            super().confirm(status)
 
     async def _status(self) -> Status:
         if self.name.endswith("/"):
@@ -146,13 +158,17 @@ class _WebServer(_Server):
                 size = headers.get("Content-Range", "/0").rpartition("/")[2]
                 await response.read()
         if not size.isdigit():
-            raise DataError(f"the server does not give the size of {self.url}, so a cut could go unnoticed")
-        self._tag = headers.get("ETag")
-        return Status(int(size), self._tag or headers.get("Last-Modified"))
+            raise self._sizeless()
+        return Status(int(size), headers.get("ETag") or headers.get("Last-Modified"))
+
+    def _sizeless(self) -> DataError:
+        return DataError(f"the server does not give the size of {self.url}, so a cut could go unnoticed")
 
     async def _get(self, start: int, stop: int | None) -> bytes:
         async with await self._respond(None if stop is None else f"{start}-{stop - 1}") as response:
             if stop is None:
+                if response.content_length is None and "Transfer-Encoding" not in response.headers:
+                    raise self._sizeless()
                 return bytes(await response.read())
             if response.status == 416:
                 raise DataError(f"the file has changed: it now ends before byte {stop:,}")
@@ -173,7 +189,7 @@ class _WebServer(_Server):
             response = None
         if response is None:
             response, self._whole_position = await self._respond(None), 0
-        while skipped := min(start - self._whole_position, _LARGEST_PIECE):
+        while skipped := min(start - self._whole_position, LARGEST_PIECE):
             self._whole_position += len(await response.content.readexactly(skipped))
         data = await _receive(response, stop - start)
         self._whole, self._whole_position = response, start + len(data)
@@ -181,7 +197,8 @@ class _WebServer(_Server):
 
     def hang_up(self) -> None:
         if self._whole is not None:
-            self.filesystem.loop.call_soon_threadsafe(self._whole.close)
+            with contextlib.suppress(RuntimeError):  # the loop has stopped, at exit
+                self.filesystem.loop.call_soon_threadsafe(self._whole.close)
 
 
 async def _receive(response: Any, size: int) -> bytes:
@@ -197,9 +214,17 @@ async def _receive(response: Any, size: int) -> bytes:
     return b"".join(parts)
 
 
-def _server_for(url: str) -> _Server:
-    filesystem, name = locate(url)
+def server_for(url: str) -> _Server:
+    filesystem, name = locate(url, **(_s3_options() if url.startswith(("s3://", "s3a://")) else {}))
     return (_WebServer if url.startswith(("http://", "https://")) else _Server)(url, filesystem, name)
+
+
+def _s3_options() -> dict[str, Any]:
+    """By default the client has 10 connections, and asks for each whole file's size before it reads it."""
+    from fsspec.config import conf
+
+    own = conf.get("s3", {}).get("config_kwargs") or {}
+    return {"config_kwargs": {"max_pool_connections": 2 * _MOST_DOWNLOADS, **own}, "max_concurrency": 1}
 
 
 class Download:
@@ -246,8 +271,8 @@ class Download:
 
 def download_all(requests: Iterable[tuple[str, int, int | None]]) -> Iterator[Download]:
     """A download for each (url, start, stop), in order, with those after it under way."""
-    server_for = functools.lru_cache(_MOST_DOWNLOADS)(_server_for)
-    downloads = (Download(server_for(url), start, stop) for url, start, stop in requests)
+    server = functools.lru_cache(_MOST_DOWNLOADS)(server_for)
+    downloads = (Download(server(url), start, stop) for url, start, stop in requests)
     started = deque(itertools.islice(downloads, _MOST_DOWNLOADS))
     try:
         while started:
@@ -256,73 +281,3 @@ def download_all(requests: Iterable[tuple[str, int, int | None]]) -> Iterator[Do
     finally:
         for download in started:
             download.cancel()
-
-
-class RemoteFile(io.RawIOBase):
-    """Reads further ahead each time the reader has to wait. It ends only at the size that the server gave."""
-
-    def __init__(self, url: str) -> None:
-        self._ahead: deque[Download] = deque()
-        self._server = _server_for(url)
-        self.size = retried(url, self._server.status).size
-        self._position = 0
-        self._piece, self._piece_start = memoryview(b""), 0
-        self._run = 0  # bytes read since the last jump
-        self._depth = 4
-        self._unranged = False
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(0, self.size - self._position)
-        data = bytearray(left if size < 0 else min(size, left))
-        self.readinto(data)
-        return bytes(data)
-
-    def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")[: max(0, self.size - self._position)]
-        filled = 0
-        while filled < len(target):
-            if not 0 <= self._position - self._piece_start < len(self._piece):
-                self._next_piece(len(target) - filled)
-            part = self._piece[self._position - self._piece_start :][: len(target) - filled]
-            target[filled : filled + len(part)] = part
-            filled += len(part)
-            self._position += len(part)
-        return filled
-
-    def _next_piece(self, wanted: int) -> None:
-        ahead, position = self._ahead, self._position
-        while ahead and not ahead[0].start <= position < (ahead[0].stop or 0):
-            ahead.popleft().cancel()
-        if not ahead and position != self._piece_start + len(self._piece):
-            self._run = 0
-        elif ahead and not ahead[0].done():
-            self._depth = min(self._depth + 2, _MOST_PIECES)
-        # A look at a header or a footer costs one small request.
-        end = self.size if self._run else min(position + max(wanted, _SMALLEST_PIECE), self.size)
-        step = min(max(wanted, self._run, _SMALLEST_PIECE), _LARGEST_PIECE)
-        start = (ahead[-1].stop or 0) if ahead else position
-        while start < end and len(ahead) < self._depth:
-            ahead.append(Download(self._server, start, min(start + step, end), self._unranged))
-            start += step
-        download = ahead.popleft()
-        self._piece, self._piece_start = memoryview(download.result()), download.start
-        self._run += len(self._piece)
-        self._unranged |= download.unranged
-
-    def close(self) -> None:
-        while self._ahead:
-            self._ahead.pop().cancel()
-        if isinstance(server := getattr(self, "_server", None), _WebServer):
-            with contextlib.suppress(RuntimeError):  # the loop has stopped, at exit
-                server.hang_up()
-        super().close()

@@ -22,6 +22,7 @@ SAMPLED_BYTES = 1 << 20
 REPEATED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 _LARGEST_EXACT = 2**53
+_LOOKED_AT_FOR_REPEATS = 1000
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Choices(NamedTuple):
             kind = _usual_type(sample.type)
         elif (kind := _type_for_gaps(sample)) != _usual_type(sample.type):
             widened_from = sample.type
-        elif types.is_string(kind) and 4 * pc.count_distinct(sample.cast(kind)).as_py() < len(sample):
+        elif types.is_string(kind) and _repeats(sample[:_LOOKED_AT_FOR_REPEATS].cast(kind)):
             kind = REPEATED_TEXT  # one Python object for each distinct value
         if default is not None and kind is not None:
             default = _checked_default(name, default, kind)
@@ -162,8 +163,11 @@ def good_and_bad(
 
 def arrow_text(rows: Bytes) -> Any:
     """Lines in Arrow's own memory, which its threads can let go of without the GIL."""
-    buffer = pa.allocate_buffer(int(rows.lengths.sum()) + len(rows))
-    joined(rows, np.frombuffer(buffer, np.uint8))
+    buffer = pa.allocate_buffer(1 + int(rows.lengths.sum()) + len(rows))
+    text = np.frombuffer(buffer, np.uint8)
+    # An empty line goes first, since Arrow refuses empty input and would drop a BOM from the first row alone.
+    text[0] = ord("\n")
+    joined(rows, text[1:])
     return buffer
 
 
@@ -225,6 +229,10 @@ def _type_for_gaps(sample: Any) -> Any:
     if sample.null_count and (types.is_integer(kind) or types.is_boolean(kind)):
         return pa.float64() if _is_exact(sample.cast(pa.float64(), safe=False)) else kind
     return kind
+
+
+def _repeats(texts: Any) -> bool:
+    return bool(2 * pc.count_distinct(texts).as_py() < len(texts))
 
 
 def _is_exact(floats: Any) -> bool:

@@ -137,6 +137,8 @@ def _build(
         if stored := _load(file, paths, stamp):
             return stored
         _remove_unused(file.parent)
+        for abandoned in file.parent.glob(f"{file.name}.*.draft"):
+            abandoned.unlink(missing_ok=True)
         draft, entries = file.with_suffix(f".{os.urandom(8).hex()}.draft"), []
         try:
             with draft.open("xb") as out:

@@ -40,7 +40,7 @@ class ParquetRows(IndexedFileSource):
 
     def read(self, path: str, offset: Any) -> Iterator[Block]:
         first_group, skipped = offset or (0, 0)
-        with parquet.open_parquet(path, self.fields) as file:
+        with parquet.open_parquet(path, self.fields, slice(first_group, None), dictionaries=True) as file:
             tables.check_columns(self.fields, file.schema_arrow.names, self.takes_all)
             for group in range(first_group, file.num_row_groups):
                 row = 0
@@ -96,7 +96,7 @@ class ParquetRows(IndexedFileSource):
             yield batch.slice(rows[0], 1) if len(rows) == 1 else batch.take(rows)
 
     def _decode(self, path: str, group: int) -> Any:
-        with parquet.open_parquet(path) as file:
+        with parquet.open_parquet(path, self.fields, slice(group, group + 1)) as file:
             batches = list(parquet.read_group(file, group, [each.name for each in self.fields]))
             return pa.concat_batches(batches)
 

@@ -1,0 +1,114 @@
+import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from sources.support import numbers, outcomes, plain, rows, write_numbered
+
+import feedline as fl
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(columns, name="a", **options):
+        pyarrow.parquet.write_table(pa.table(columns), tmp_path / name, **options)
+        return str(tmp_path / name)
+
+    return write
+
+
+def test_shared_files_read_as_with_pyarrow(shared_data):
+    paths = sorted((shared_data / "parquet").glob("*.parquet"))
+    assert paths
+    for path in paths:
+        table = pyarrow.parquet.read_table(path)
+        for at, field in enumerate(table.schema):
+            if pa.types.is_timestamp(field.type):
+                table = table.set_column(at, field.name, table[at].cast(pa.int64()))
+        assert rows(fl.ParquetDataset(path)) == plain(table.to_pylist()), path.name
+
+
+def test_types(write):
+    columns = {
+        "id": pa.array([2**64 - 1, 1], pa.uint64()),
+        "half": np.array([1.5, 2], np.float16),
+        "day": [datetime.date(2024, 1, 2)] * 2,
+        "kind": pa.array(["a", "b"]).dictionary_encode(),
+        "vector": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)),
+        "image": [{"bytes": b"a\0", "path": "a"}, {"bytes": b"", "path": "b"}],
+    }
+    [batch] = fl.ParquetDataset(write(columns)).batch(2)
+    assert plain(batch) == pa.table(columns).to_pydict() | {
+        "image": {"bytes": [b"a\0", b""], "path": ["a", "b"]}
+    }
+    assert [str(batch[name].dtype) for name in list(columns)[:5]] == [
+        "uint64",
+        "float16",
+        "datetime64[D]",
+        "object",
+        "float32",
+    ]
+
+
+def test_choosing_columns_and_types(write):
+    path = write({"a": [1, None], "b": [[1], [2, 3]], "c": ["x", "y"]})
+    [batch] = fl.ParquetDataset(path, ["b", "a"], dtypes={"b": np.int8}, defaults={"a": -1}).padded_batch(2)
+    assert (list(batch), batch["b"].dtype) == (["b", "a"], np.int8)
+    assert plain(batch) == {"b": [[1, 0], [2, 3]], "a": [1, -1]}
+    assert rows(fl.ParquetDataset(path, ["a"])) == [{"a": 1}, {"a": None}]
+
+
+@pytest.mark.parametrize("later", [None, 1.5, 2.0**70])
+def test_a_later_value_that_does_not_fit(write, later):
+    paths = [write({"a": [1]}), write({"a": [2, later, 3]}, "b")]
+    found = outcomes(fl.ParquetDataset(paths))
+    error = found.pop(2)
+    assert (found, error.path, error.record) == ([{"a": 1}, {"a": 2}, {"a": 3}], paths[1], 1)
+    assert "dtypes=" in error.cause
+
+
+def test_a_struct_that_is_missing_later_is_not_made_up(write):
+    paths = [write({"s": [{"x": 1.5}]}), write({"s": [None, {"x": 2.5}]}, "b")]
+    assert rows(fl.ParquetDataset(paths)) == [{"s": {"x": 1.5}}, {"s": {"x": None}}, {"s": {"x": 2.5}}]
+
+
+def test_repeated_text_with_gaps(write):
+    texts = ["a", "b", None, "a"] * 500
+    path = write({"t": texts}, row_group_size=300)
+    assert [row["t"] for row in fl.ParquetDataset(path)] == texts
+    order = fl.Dataset.range(len(texts)).shuffle(seed=0)
+    assert [row["t"] for row in fl.ParquetDataset(path).shuffle(seed=0)] == [texts[at] for at in order]
+
+
+def test_batches_can_be_edited(write):
+    dataset = fl.ParquetDataset(write({"a": [1, 2], "v": [[1], [2]]})).shuffle(seed=0).repeat(2).batch(2)
+    for batch in dataset:
+        assert batch["a"].sum() == batch["v"].sum() == 3
+        batch["a"][:] = batch["v"][:] = 0
+
+
+def test_a_cut_file(tmp_path):
+    paths = write_numbered(tmp_path, "parquet", [2, 2, 2])
+    paths[1].write_bytes(paths[1].read_bytes()[:-1])
+    found = outcomes(fl.ParquetDataset(paths))
+    assert (found.pop(2).path, numbers(found)) == (str(paths[1]), [0, 1, 4, 5])
+    with pytest.raises(fl.DataError, match=r"part-01.parquet: the Parquet file cannot be read"):
+        fl.ParquetDataset(paths[1])
+
+
+def test_page_checksums_are_verified(write, tmp_path):
+    paths = [
+        write({"a": np.arange(5000)}, name, compression="none", write_page_checksum=True) for name in "ab"
+    ]
+    data = bytearray((tmp_path / "b").read_bytes())
+    data[1000] ^= 1
+    (tmp_path / "b").write_bytes(data)
+    assert "CRC" in outcomes(fl.ParquetDataset(paths))[5000].cause
+
+
+def test_a_shuffle_of_more_than_fits_warns(tmp_path):
+    dataset = fl.ParquetDataset(write_numbered(tmp_path, "parquet", [600])).shuffle().repeat(5)
+    with pytest.warns(UserWarning, match="memory budget"):
+        found = numbers(dataset.with_options(fl.Options(memory_budget=60_000)))
+    assert sorted(found) == sorted(list(range(600)) * 5)
