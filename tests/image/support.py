@@ -1,8 +1,11 @@
 """What the image tests share: pictures, comparisons, and calls on whole columns."""
 
 import contextvars
+import io
 
 import numpy as np
+from PIL import Image
+from scipy import stats
 
 from feedline.core import tree
 from feedline.core.draws import Draws
@@ -68,3 +71,37 @@ def on_columns(function, *columns, first_key=0, fuse=False, out=None):
         result = primitive.run(*columns, **params, **extra)
         columns = tree.leaves(result)
     return result
+
+
+def photo(height=90, width=120, seed=0):
+    """Smooth colours with some grain, which JPEG codes as it does a photograph."""
+    colours = Image.fromarray(noise((6, 6, 3), seed=seed)).resize((width, height), Image.BICUBIC)
+    return np.asarray(colours) // 8 * 7 + noise((height, width, 3), seed=seed) // 8
+
+
+def encoded(image, format="JPEG", **options):
+    file = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, format, **options)
+    return file.getvalue()
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    return tags
+
+
+def as_tensor(image):
+    import torch
+
+    return torch.from_numpy(np.moveaxis(image, -1, -3).copy())
+
+
+def from_tensor(tensor):
+    return np.moveaxis(tensor.numpy(), -3, -1)
+
+
+def assert_alike(ours, theirs):
+    """Two samples, with a column for each variable, could come from one distribution."""
+    for our_values, their_values in zip(np.transpose(ours), np.transpose(theirs), strict=True):
+        assert stats.ks_2samp(our_values, their_values).pvalue > 0.001

@@ -32,7 +32,7 @@ def test_affine_is_within_a_level_of_scipy(fill, dtype, channels):
     for size in SIZES:
         image, degrees, zoom = noise((*size, channels), dtype), rng.uniform(-180, 180), rng.uniform(0.3, 2)
         result = fl.image.affine(image, degrees=degrees, zoom=zoom, translate=(1.5, -2), fill=fill, **options)
-        matrix = about_centre(size, degrees, zoom) + [[0, 0, 1.5], [0, 0, -2]]
+        matrix = about_centre(size, degrees, zoom) + np.array([[0, 0, 1.5], [0, 0, -2]])
         assert_close(result, with_scipy(image, matrix, fill, value))
 
 
