@@ -1,6 +1,38 @@
 """Feedline: input pipelines that keep accelerators fed."""
 
-from feedline import image, io
+from feedline import image, io, random
 from feedline.core.errors import DataError
+from feedline.core.options import AUTOTUNE, Options
+from feedline.core.spec import TensorSpec
+from feedline.dataset import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Dataset
+from feedline.readers import (
+    CsvDataset,
+    FixedLengthRecordDataset,
+    ImageFolderDataset,
+    JsonlDataset,
+    ParquetDataset,
+    TarDataset,
+    TextLineDataset,
+    TFRecordDataset,
+)
 
-__all__ = ["DataError", "image", "io"]
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "CsvDataset",
+    "DataError",
+    "Dataset",
+    "FixedLengthRecordDataset",
+    "ImageFolderDataset",
+    "JsonlDataset",
+    "Options",
+    "ParquetDataset",
+    "TFRecordDataset",
+    "TarDataset",
+    "TensorSpec",
+    "TextLineDataset",
+    "image",
+    "io",
+    "random",
+]

@@ -22,7 +22,7 @@ _MOST_IDLE_BYTES = 192 << 20
 # A block comes back from a finaliser, which can run on any thread at any point. So there is no lock:
 # every step on these containers is atomic.
 _idle: dict[int, NDArray[np.uint8]] = {}
-_users: deque[None] = deque()
+_users: deque[int] = deque()  # for each running pipeline, the idle bytes that it allows
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
@@ -52,8 +52,8 @@ def copy(array: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
-def start_reuse() -> None:
-    _users.append(None)
+def start_reuse(most_idle_bytes: int = _MOST_IDLE_BYTES) -> None:
+    _users.append(min(most_idle_bytes, _MOST_IDLE_BYTES))
 
 
 def stop_reuse() -> None:
@@ -71,13 +71,13 @@ def _claim(size: int) -> NDArray[np.uint8]:
 
 
 def _give_back(block: NDArray[np.uint8]) -> None:
-    if not _users:
+    if not (most_bytes := max(_users.copy(), default=0)):
         return
     _idle[id(block)] = block
     blocks = _idle.copy()
     count, size = len(blocks), sum(map(len, blocks.values()))
     for name, oldest in blocks.items():
-        if count <= _MOST_IDLE_BLOCKS and size <= _MOST_IDLE_BYTES:
+        if count <= _MOST_IDLE_BLOCKS and size <= most_bytes:
             break
         _idle.pop(name, None)
         count, size = count - 1, size - len(oldest)

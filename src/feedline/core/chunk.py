@@ -122,7 +122,9 @@ def make_tags(keys: NDArray[Any], origins: NDArray[Any] | int) -> Tags:
 def source_tags(start: int, count: int, origin: int | None = None) -> Tags:
     """Tags for `count` elements of a source, from position `start`. The first has `origin`."""
     positions = np.arange(start, start + count, dtype=np.uint64)
-    return make_tags(positions, positions if origin is None else positions + np.uint64((origin - start) % 2**64))
+    return make_tags(
+        positions, positions if origin is None else positions + np.uint64((origin - start) % 2**64)
+    )
 
 
 def child_tags(parents: Tags, counts: NDArray[np.int64]) -> Tags:

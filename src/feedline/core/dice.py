@@ -15,3 +15,6 @@ class Dice:
     fixed: bool = False  # every pass draws alike
     fresh_seed: int = field(default_factory=fresh_seed)  # used when nobody gave a seed
     passes: int = 0
+    # The last `set_epoch` that reached it: when that was, and the count that it gave.
+    told: tuple[int, int] = (0, 0)
+    obeyed: int = 0  # when the last `set_epoch` that `passes` takes into account was

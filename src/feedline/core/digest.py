@@ -25,7 +25,11 @@ def digest_of_sample(value: Any, digest: int = 0) -> int:
     if isinstance(value, np.ndarray):
         sample = value.flat[:: 1 + value.size // _SAMPLED_ITEMS]
         digest = zlib.crc32(f"{value.dtype.str}{value.shape}".encode(), digest)
-        return digest_of_sample(sample.tolist(), digest) if value.dtype.hasobject else zlib.crc32(sample.tobytes(), digest)
+        return (
+            digest_of_sample(sample.tolist(), digest)
+            if value.dtype.hasobject
+            else zlib.crc32(sample.tobytes(), digest)
+        )
     if isinstance(value, bytes):
         return zlib.crc32(value[:: 1 + len(value) // 4096], digest)
     text = str(value) if type(value) in ownership.IMMUTABLE else type(value).__name__

@@ -24,6 +24,7 @@ class Proof:
     untraceable: str | None = None
     edits: bool = False  # it may edit its arguments in place
     may_draw: bool = False
+    passes_seed: bool = False  # some call in it has `seed=`
     reads_files: bool = False
     reads_data: bool = False  # it reads captured values that someone could change
     stays_home: str | None = None  # why it would behave differently in another process

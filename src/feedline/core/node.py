@@ -122,6 +122,7 @@ class Node:
     # A random operator has dice. Binding a pipeline for one pass turns them into a seed.
     dice: Dice | None = field(default=None, kw_only=True)
     seed: Seed = field(default=Seed(0, 0), kw_only=True)
+    number: int = field(default=0, kw_only=True)  # its place in the bound pipeline, sources first
 
     name: ClassVar[str]
     resume: ClassVar[Resume] = Resume.REPLAY
@@ -129,8 +130,14 @@ class Node:
     keeps_rows: ClassVar[bool] = False
     # It only picks or reorders rows, by position.
     picks_rows: ClassVar[bool] = False
+    # Every output is one of its input's elements, unchanged.
+    keeps_values: ClassVar[bool] = False
     # Its inputs advance together, so a node that stands in several of them draws alike in each.
     aligns_inputs: ClassVar[bool] = False
+    # Which elements come, or in what order, depends on the values above it.
+    decides_by_value: ClassVar[bool] = False
+    # It only ever asks its input for positions, so no stage can stand above it.
+    fetches_input: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -142,7 +149,9 @@ class Node:
     def changed(self, **fields: Any) -> Self:
         clone = object.__new__(type(self))
         own = self.__dict__
-        clone.__dict__.update({name: own[name] for name in self.__dataclass_fields__ if name in own}, **fields)  # type: ignore[attr-defined]
+        clone.__dict__.update(
+            {name: own[name] for name in self.__dataclass_fields__ if name in own}, **fields
+        )  # type: ignore[attr-defined]
         return clone
 
     def walk(self) -> Iterator[Node]:
@@ -150,6 +159,11 @@ class Node:
         for source in self.inputs:
             yield from source.walk()
         yield self
+
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        """The operators that the compiler joined to make it."""
+        return (self,)
 
     def seed_in(self, turn: int) -> Seed:
         if not turn or (self.dice is not None and self.dice.fixed):
@@ -186,6 +200,11 @@ class Node:
     @property
     def reads_ahead(self) -> bool:
         """The user asked for this node, and what is above it, to run ahead of the consumer."""
+        return False
+
+    @property
+    def waits_on_io(self) -> bool:
+        """Fetching from it may gain from more workers than there are cores."""
         return False
 
     @property
@@ -326,6 +345,11 @@ class Transform(Unary):
     """A node whose output for some rows depends on those rows alone. It can run in a worker."""
 
     resume = Resume.SEEK
+
+    @property
+    def pool(self) -> Any:
+        """Makes the pool that has to run it, if this machine's threads and processes will not do."""
+        return None
 
     @property
     def fan_in(self) -> int:

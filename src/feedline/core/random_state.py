@@ -56,7 +56,9 @@ def reseed_generators_in(root: Any) -> None:
 
 
 def _names_in(code: types.CodeType) -> list[str]:
-    nested = [name for const in code.co_consts if isinstance(const, types.CodeType) for name in _names_in(const)]
+    nested = [
+        name for const in code.co_consts if isinstance(const, types.CodeType) for name in _names_in(const)
+    ]
     return [*code.co_names, *nested]
 
 

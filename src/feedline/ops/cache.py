@@ -16,6 +16,7 @@ from feedline.ops.rows import Rows, guarded
 @node_class
 class Cache(Unary):
     name = "cache"
+    keeps_values = True
     resume = Resume.SEEK
 
     def length(self, scan: bool = False) -> Length:
@@ -44,4 +45,6 @@ class Cache(Unary):
             yield chunk
         if kept:
             whole = concatenate(kept).columnar()
-            self.notes["rows"] = Rows(whole.data, len(whole), "cache", whole.tags, whole.members, site=self.site)
+            self.notes["rows"] = Rows(
+                whole.data, len(whole), "cache", whole.tags, whole.members, site=self.site
+            )

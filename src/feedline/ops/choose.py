@@ -23,6 +23,7 @@ class Choose(Multiple):
     stop_on_empty: bool
 
     name = "choose_from_datasets"
+    decides_by_value = True
     resume = Resume.MARK
 
     def arguments(self) -> str:
@@ -68,14 +69,18 @@ class Choose(Multiple):
             branches = np.where((data.array >= 0) & (data.array < count), data.array.astype(np.int64), -1)
         else:
             rows = choices.rows()
-            branches = np.array([int(r) if isinstance(r, int | np.integer) and 0 <= r < count else -1 for r in rows])
+            branches = np.array(
+                [int(r) if isinstance(r, int | np.integer) and 0 <= r < count else -1 for r in rows]
+            )
         if branches.min() >= 0:
             return branches, None
         bad = choices.take(np.flatnonzero(branches < 0))
         failures = [
             row
             if type(row) is Failure
-            else Failure(ValueError(f"a choice must be an integer below {count}, not {row!r}"), str(self), origin)
+            else Failure(
+                ValueError(f"a choice must be an integer below {count}, not {row!r}"), str(self), origin
+            )
             for row, origin in zip(bad.rows(), bad.tags[:, ORIGIN].tolist())
         ]
         return branches, bad.with_rows(failures)
@@ -108,7 +113,9 @@ class Pick(Transform):
 def checked_weights(name: str, weights: Any) -> tuple[float, ...]:
     array = np.asarray(weights, np.float64)
     if array.ndim != 1 or not np.isfinite(array).all() or (array < 0).any() or not array.any():
-        raise ValueError(f"{name} must be a list of numbers that are not negative and not all zero, not {weights!r}")
+        raise ValueError(
+            f"{name} must be a list of numbers that are not negative and not all zero, not {weights!r}"
+        )
     return tuple(array.tolist())
 
 

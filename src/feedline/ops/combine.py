@@ -136,6 +136,8 @@ class Concatenate(Multiple):
         for branch in range(first, len(self.sources)):
             source = run.open(self.sources[branch], place)
             while (chunk := source.pull(run.want)) is not None:
-                yield from_branch(chunk, branch).with_mark((branch, (source.position - len(chunk), chunk.mark)))
+                yield from_branch(chunk, branch).with_mark(
+                    (branch, (source.position - len(chunk), chunk.mark))
+                )
             source.close()
             place = START

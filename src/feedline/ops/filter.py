@@ -59,6 +59,7 @@ class TakeWhile(Unary):
 @node_class
 class Unique(Unary):
     name = "unique"
+    decides_by_value = True
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         source = run.open(self.input)
@@ -138,6 +139,7 @@ class IgnoreErrors(Unary):
     most: int | None
 
     name = "ignore_errors"
+    keeps_values = True
     resume = Resume.MARK
 
     def stream(self, run: Run) -> Iterator[Chunk]:

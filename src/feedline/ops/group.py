@@ -171,7 +171,9 @@ class Buckets(_Grouping):
     def key_of(self, value: int) -> int:
         bucket = bisect.bisect_right(self.boundaries, value)
         if self.pad_to_boundary and bucket == len(self.boundaries):
-            raise ValueError(f"with pad_to_bucket_boundary, a length must be below {self.boundaries[-1]}, not {value}")
+            raise ValueError(
+                f"with pad_to_bucket_boundary, a length must be below {self.boundaries[-1]}, not {value}"
+            )
         return bucket
 
     def size_of(self, key: int) -> int:

@@ -30,13 +30,18 @@ class Interleave(Calling):
 
     resume = Resume.MARK
     makes_datasets = True
+    decides_by_value = True
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return "flat_map" if self.cycle_length == 1 else "interleave"
 
     def arguments(self) -> str:
-        return "" if self.cycle_length == 1 else f"cycle_length={self.cycle_length}, block_length={self.block_length}"
+        return (
+            ""
+            if self.cycle_length == 1
+            else f"cycle_length={self.cycle_length}, block_length={self.block_length}"
+        )
 
     def bound(self, options: Options) -> Self:
         if options.debug:
@@ -80,7 +85,9 @@ class _Inner(Node):
                 yield self.element.with_rows([dataset]).with_mark(None)
             return
         # Each inner dataset is a pass of its own, also for an operator with its own seed.
-        source = run.open_inner(dataset, Seed(seed.value, hashing.derive(seed.epoch, key)), (run.start, run.mark))
+        source = run.open_inner(
+            dataset, Seed(seed.value, hashing.derive(seed.epoch, key)), (run.start, run.mark)
+        )
         family = hashing.derive("child", key)
         while (chunk := source.pull(run.want)) is not None:
             yield chunk.rekeyed(family)
@@ -133,7 +140,9 @@ class _Cycle:
                 self._turn_to_ready()
             slot = slots[self.index] = slots[self.index] or self._next_slot()
             alone = len(slots) == 1
-            chunk = slot and slot.cursor.pull(self.run.want if alone else min(self.run.want, block - self.taken))
+            chunk = slot and slot.cursor.pull(
+                self.run.want if alone else min(self.run.want, block - self.taken)
+            )
             if chunk:
                 self.taken += len(chunk)
                 if alone or self.taken == block:

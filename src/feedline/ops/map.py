@@ -80,6 +80,8 @@ class Annotate(Map):
     role: str = ""
     convert: Callable[[Any], Any] = bool
 
+    decides_by_value = True
+
     def label(self) -> str:
         return f"{self.role}({name_of(self.function)})"
 

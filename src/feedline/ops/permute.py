@@ -57,7 +57,8 @@ def require_positions(node: Node, operation: str, instead: str) -> None:
 class Permute(Unary):
     name = "shuffle"
     resume = Resume.SEEK
-    picks_rows = True
+    picks_rows = keeps_values = True
+    fetches_input = True
 
     def length(self, scan: bool = False) -> Length:
         return self.input.length(scan)

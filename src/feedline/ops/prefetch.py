@@ -13,7 +13,7 @@ class Prefetch(Transform):
     remember: bool = False  # from `autotune`: costly deterministic work above may be kept between passes
 
     name = "prefetch"
-    keeps_rows = True
+    keeps_rows = keeps_values = True
 
     def arguments(self) -> str:
         return "AUTOTUNE" if self.depth == AUTOTUNE else str(self.depth)
@@ -38,4 +38,6 @@ class Prefetch(Transform):
 
 def in_parallel(node: Node) -> Node:
     """The pipeline with AUTOTUNE wherever `num_parallel_calls` was left out."""
-    return rewrite(node, lambda n: n.changed(parallel=AUTOTUNE) if getattr(n, "parallel", 0) is None else None)
+    return rewrite(
+        node, lambda n: n.changed(parallel=AUTOTUNE) if getattr(n, "parallel", 0) is None else None
+    )

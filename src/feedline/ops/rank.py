@@ -97,8 +97,12 @@ class Steps(Unary):
             if not (step := self._next_step(source, self.world)):
                 return
             if not step[0].failed and (rows := sum(map(self._rows_in, step))) < self.world:
-                raise ValueError(f"for_rank cannot share {rows} rows among {self.world} ranks, at {self.site}")
-            yield Chunk(Objects([step]), step[0].tags[:1], None, False, ((position // size, mark), self.world))
+                raise ValueError(
+                    f"for_rank cannot share {rows} rows among {self.world} ranks, at {self.site}"
+                )
+            yield Chunk(
+                Objects([step]), step[0].tags[:1], None, False, ((position // size, mark), self.world)
+            )
 
     def _next_step(self, source: Cursor, world: int) -> list[Chunk]:
         batch, step, rows = self.of_batch, [], 0
@@ -168,7 +172,9 @@ def join_batches(chunks: Sequence[Chunk], stacker: Stacker) -> Chunk:
         return first
     batches = [chunk.rows()[0] for chunk in chunks]
     leaves = list(zip(*map(tree.leaves, batches)))
-    if all(len({np.shape(part)[1:] for part in parts}) == 1 for parts in leaves if type(parts[0]) is not list):
+    if all(
+        len({np.shape(part)[1:] for part in parts}) == 1 for parts in leaves if type(parts[0]) is not list
+    ):
         joined = tree.with_leaves(batches[0], map(_end_to_end, leaves))
     else:
         rows = [tree.with_leaves(batch, row) for batch in batches for row in zip(*tree.leaves(batch))]

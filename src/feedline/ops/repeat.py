@@ -21,6 +21,7 @@ class Repeat(Unary):
     count: int | None
 
     name = "repeat"
+    keeps_values = True
     resume = Resume.MARK
 
     def arguments(self) -> str:

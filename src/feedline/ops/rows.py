@@ -27,7 +27,9 @@ class Rows(Node):
         return f"{self.title}({self.count} elements)"
 
     def identity(self) -> str:
-        sample = self.fetch(np.linspace(0, self.count - 1, 16).astype(np.int64), 0).rows() if self.count else []
+        sample = (
+            self.fetch(np.linspace(0, self.count - 1, 16).astype(np.int64), 0).rows() if self.count else []
+        )
         return f"{self.label()} with contents {digest_of_sample(sample)}"
 
     def length(self, scan: bool = False) -> Length:

@@ -23,7 +23,7 @@ class Shuffle(Unary):
 
     name = "shuffle"
     resume = Resume.MARK
-    picks_rows = True
+    picks_rows = keeps_values = True
 
     def arguments(self) -> str:
         return str(self.size)

@@ -17,7 +17,7 @@ class Slice(Unary):
     step: int = 1
 
     resume = Resume.SEEK
-    picks_rows = True
+    picks_rows = keeps_values = True
 
     def label(self) -> str:
         return f"skip({self.start})" if self.stop is None else f"take({self.stop})"

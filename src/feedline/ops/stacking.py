@@ -28,8 +28,12 @@ class Stacker:
             return self.stack_leaves(values)
         children = tree.transpose(values, any_key_order=True)
         if children is None:
-            other = next(value for value in values if tree.transpose([first, value], any_key_order=True) is None)
-            raise ValueError(f"cannot batch elements that nest differently: {_sketch(first)} and {_sketch(other)}")
+            other = next(
+                value for value in values if tree.transpose([first, value], any_key_order=True) is None
+            )
+            raise ValueError(
+                f"cannot batch elements that nest differently: {_sketch(first)} and {_sketch(other)}"
+            )
         stackers = self.for_children(first)
         return tree.rebuild(first, [stacker.stack(child) for stacker, child in zip(stackers, children)])
 
@@ -148,7 +152,9 @@ class Padder(Stacker):
             if size is None or size == -1:
                 size = most if self.longest is None else self.longest
             if most > size:
-                raise ValueError(f"cannot pad an array of shape {largest} to the smaller shape {wanted} ({size})")
+                raise ValueError(
+                    f"cannot pad an array of shape {largest} to the smaller shape {wanted} ({size})"
+                )
             target.append(size)
         return target
 
@@ -200,7 +206,9 @@ def _require_alike(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[Any]) -> 
         )
     if len(set(dtypes)) > 1:
         row = next(row for row, dtype in enumerate(dtypes) if dtype != dtypes[0])
-        raise ValueError(f"cannot batch dtypes {dtypes[0]} (row 0) and {dtypes[row]} (row {row}): cast them in a map")
+        raise ValueError(
+            f"cannot batch dtypes {dtypes[0]} (row 0) and {dtypes[row]} (row {row}): cast them in a map"
+        )
 
 
 def _each_child(setting: Any, branch: Any, name: str) -> Sequence[Any]:

@@ -17,7 +17,9 @@ def slices_of(tensors: tree.Tree) -> Rows:
     data = tree.map_leaves(_column, tensors)
     lengths = {len(column) for column in tree.leaves(data)}
     if len(lengths) != 1:
-        raise ValueError(f"from_tensor_slices needs arrays with one first axis, but got lengths {sorted(lengths)}")
+        raise ValueError(
+            f"from_tensor_slices needs arrays with one first axis, but got lengths {sorted(lengths)}"
+        )
     return Rows(data, lengths.pop())
 
 

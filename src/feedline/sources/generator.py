@@ -81,12 +81,18 @@ class Generator(Node):
             values = self.function(*ownership.writable(ownership.independent(self.args)))
             for value in values:
                 try:
-                    yield ownership.detached(value if self.signature is None else conform(value, self.signature))
+                    yield ownership.detached(
+                        value if self.signature is None else conform(value, self.signature)
+                    )
                 except (TypeError, ValueError, OverflowError) as error:
                     yield Failure(error, str(self), position)
                 position += 1
         except Exception as error:
-            cause = RuntimeError("the generator raised StopIteration") if isinstance(error, StopIteration) else error
+            cause = (
+                RuntimeError("the generator raised StopIteration")
+                if isinstance(error, StopIteration)
+                else error
+            )
             yield Failure(cause, str(self), position, lost_tail=True)
 
     def _differs(self, how: str) -> ValueError:

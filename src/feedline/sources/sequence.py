@@ -51,4 +51,9 @@ class Lookup(Map):
 
 def items_of(source: Any, parallel: int | None) -> Lookup:
     items = Items(source)
-    return Lookup(Range(0, len(items.sequence), 1, np.dtype(np.int64)), items, parallel, dice=Dice("map", decides_order=False))
+    return Lookup(
+        Range(0, len(items.sequence), 1, np.dtype(np.int64)),
+        items,
+        parallel,
+        dice=Dice("map", decides_order=False),
+    )

@@ -1,0 +1,1 @@
+"""Runs a plan: cursors, the ordered window, pools, the tuner and the iterator."""

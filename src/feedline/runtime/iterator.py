@@ -1,0 +1,199 @@
+"""The iterator: one pass over a dataset, as the user sees it."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+from feedline.compiler.bind import Binding, bind
+from feedline.compiler.plan import plan
+from feedline.core import buffers
+from feedline.core.counters import Meter, current_meter
+from feedline.core.failure import Failure
+from feedline.core.node import MOST_ROWS, START, Calling, Node, Place
+from feedline.core.options import Options
+from feedline.runtime import checkpoint
+from feedline.runtime.cursor import NodeCursor
+from feedline.runtime.session import Cancelled, Session
+
+_log = logging.getLogger("feedline")
+# A pass that is dropped within so many elements was only a look at the data.
+_PEEK = 2
+_ADVICE_SECONDS = 2.0
+
+# Each is called with every new iterator, before its first element. The profiler listens here.
+observers: list[Callable[[DatasetIterator], None]] = []
+
+
+class DatasetIterator:
+    """Gives a dataset's elements. After an error in one element it goes on with the next."""
+
+    def __init__(self, root: Node, options: Options, counts_as_pass: bool = True) -> None:
+        self.root, self.options, self.meter = root, options, Meter()
+        self.waited = 0.0  # seconds inside `next`
+        self.plan: Node | None = None
+        self._counts_as_pass = counts_as_pass
+        self._rows: list[Any] = []  # the next one is last
+        self._lock = threading.RLock()
+        self._cursor: NodeCursor | None = None
+        self._stop: Callable[[], Any] = lambda: None
+        self._begin(bind(root, options), START)
+        for observer in observers:
+            observer(self)
+
+    def _begin(self, binding: Binding, place: Place) -> None:
+        self.binding, self._place, self._finished = binding, place, False
+        self._may_be_peek = self._counts_as_pass and binding.is_governed
+        if self._counts_as_pass:
+            binding.count_pass(governed=False)
+        if place[0] > _PEEK:
+            self._count_governed_pass()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            row = self._rows.pop()
+        except IndexError:
+            row = self._end
+        if row is self._end:
+            row = self._refill()
+        if type(row) is Failure:
+            raise row.explained()
+        return row
+
+    _end = object()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the iterator is, as a small dict that JSON can hold."""
+        position, mark = self._place
+        return checkpoint.state_of(self.binding, self._description, (position - len(self._rows), mark))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from where `state_dict` was called, also in another process and with other parallelism."""
+        seeds, place = checkpoint.read_state(state, self._description)
+        self.close()
+        self._begin(bind(self.root, self.options, seeds), place)
+
+    def stats(self) -> dict[str, Any]:
+        """Plain numbers about this pass so far: in all, and for each operator that has run."""
+        stages = [
+            {name: value for name, value in dataclasses.asdict(counters).items() if name[0] != "_"}
+            | {"site": str(counters.site)}
+            for counters in sorted(self.meter.counters.values(), key=lambda counters: counters.number)
+            if counters.elements
+        ]
+        skipped = sum(counters.skipped for counters in list(self.meter.counters.values()))
+        elements = self._place[0] - len(self._rows)
+        return {"elements": elements, "waited": self.waited, "skipped": skipped, "stages": stages}
+
+    def close(self) -> None:
+        """Stops the workers and closes the files. It happens by itself when the iterator ends or is dropped."""
+        self._finished = True
+        self._place = self._place[0] - len(self._rows), self._place[1]
+        self._rows = []
+        self._close_cursor()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @cached_property
+    def _description(self) -> list[str]:
+        return checkpoint.describe(self.root, self.options)
+
+    def _refill(self) -> Any:
+        with self._lock:
+            if self._rows:  # another thread was here first
+                return self._rows.pop()
+            start, token = time.perf_counter(), current_meter.set(self.meter)
+            try:
+                rows = [] if self._finished else self._pull()
+            except Cancelled:
+                rows = []
+            except BaseException:
+                # The cursors may be anywhere. If the user goes on, they are opened again at the last element.
+                self._close_cursor()
+                raise
+            finally:
+                current_meter.reset(token)
+                self.waited += time.perf_counter() - start
+            if not rows:
+                self.close()
+                raise StopIteration
+            row = rows.pop()
+            self._rows = rows
+            return row
+
+    def _pull(self) -> list[Any]:
+        cursor = self._cursor or self._open()
+        if self._process != os.getpid():
+            raise RuntimeError("an iterator cannot go on after a fork: call iter() in the new process")
+        on_demand = (
+            cursor.node.serial or self._may_be_peek or not (cursor.node.pure or cursor.node.reads_ahead)
+        )
+        if (chunk := cursor.pull(1 if on_demand else MOST_ROWS)) is None:
+            if not any(node.limit is not None and node.limit <= _PEEK for node in self.binding.node.walk()):
+                self._count_governed_pass()
+            return []
+        rows = chunk.writable().rows()[::-1]
+        self._place = cursor.place()
+        if self._may_be_peek and cursor.position > _PEEK:
+            self._count_governed_pass()
+        if self.waited > self._advice_due:
+            self._advise()
+        return rows
+
+    def _count_governed_pass(self) -> None:
+        if self._may_be_peek:
+            self._may_be_peek = False
+            self.binding.count_pass(governed=True)
+
+    def _open(self) -> NodeCursor:
+        self.plan = plan(self.binding.node, self.options)
+        session = Session(self.options, self.meter)
+        self._cursor = cursor = NodeCursor(session, self.plan, self._place)
+        self._process, self._opened_at, self._advice_due = os.getpid(), time.perf_counter(), _ADVICE_SECONDS
+        buffers.start_reuse(session.memory_budget // 4)
+        # It also runs at exit: a thread inside a native library can abort an interpreter that is shutting down.
+        self._stop = weakref.finalize(self, _stop, cursor, session, self._process)
+        return cursor
+
+    def _close_cursor(self) -> None:
+        self._cursor = None
+        self._stop()
+
+    def _advise(self) -> None:
+        """Says once that an unproved function, running serially, is what the consumer waits for."""
+        self._advice_due = 2 * self.waited
+        elapsed = time.perf_counter() - self._opened_at
+        for node in self.binding.node.walk():
+            serial_call = isinstance(node, Calling) and node.has_effects and hasattr(node, "parallel")
+            if not serial_call or node.reads_ahead or self.options.debug or "advised" in node.notes:
+                continue
+            if min(self.meter.of(node).wall, self.waited) > 0.3 * elapsed:
+                node.notes["advised"] = True
+                _log.warning(
+                    "The input waits for %s, which runs on one element at a time because %s. If its calls do "
+                    "not depend on each other, pass num_parallel_calls=fl.AUTOTUNE, or end with .autotune().",
+                    node,
+                    node.proof.unproved,  # type: ignore[attr-defined]
+                )
+
+
+def _stop(cursor: NodeCursor, session: Session, process: int) -> None:
+    # A forked child has none of the threads, and their locks may be held for ever.
+    if process == os.getpid():
+        cursor.close()
+        session.join()
+        buffers.stop_reuse()

@@ -1,0 +1,66 @@
+"""What all cursors of one iterator share: options, budgets, counters and threads."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+
+from feedline.core.counters import Meter
+from feedline.core.options import Options
+from feedline.runtime import budgets
+
+_CLOSING_SECONDS = 0.25
+
+
+class Cancelled(BaseException):
+    """Unwinds a worker whose pipeline was closed. It must not look like the end of the data."""
+
+
+class Session:
+    def __init__(self, options: Options, meter: Meter) -> None:
+        self.options, self.meter = options, meter
+        # Bytes in each stage's window. Every stage writes only its own entry.
+        self.window_bytes: dict[int, int] = {}
+        self._threads: set[threading.Thread] = set()
+
+    @cached_property
+    def cores(self) -> int:
+        return self.options.cpu_budget or budgets.default_cores()
+
+    @cached_property
+    def memory_budget(self) -> int:
+        return self.options.memory_budget or budgets.default_memory()
+
+    @cached_property
+    def core_permits(self) -> threading.Semaphore:
+        """Held while a proved stage computes, so that all of them together keep to the budget."""
+        return threading.Semaphore(self.cores)
+
+    def has_memory_for(self, size: int) -> bool:
+        # The rest is for buffers waiting to be reused, and for what the consumer holds.
+        return sum(list(self.window_bytes.values())) + size <= self.memory_budget * 5 // 8
+
+    def start_thread(self, target: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                target()
+            finally:
+                self._threads.discard(thread)
+
+        thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(run,), name="feedline", daemon=True
+        )
+        self._threads.add(thread)
+        thread.start()
+
+    def join(self) -> None:
+        """Gives cancelled threads a moment to end. One that is inside a slow function ends after it."""
+        if threading.current_thread().name == "feedline":
+            return
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        for thread in list(self._threads):
+            if thread.ident is not None:
+                thread.join(max(0.0, deadline - time.monotonic()))

@@ -1,0 +1,342 @@
+"""The window: runs a stage's work ahead of its consumer, and gives results and errors back in order.
+
+Workers take turns at the input. Each pulls one chunk, which fixes its place in the order, and has the pool
+work on it. Work that is pure starts on the consumer's own thread, and gets workers once it takes time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Protocol
+
+from feedline.compiler.stages import Stage
+from feedline.core import compiling
+from feedline.core.chunk import Chunk, concatenate
+from feedline.core.counters import current_meter
+from feedline.core.node import Cursor, Run, pull_groups
+from feedline.core.options import AUTOTUNE
+from feedline.runtime.pools import Pool, pool_for
+from feedline.runtime.session import Cancelled, Session
+from feedline.runtime.tuner import Tuner
+
+# Less work than this is done sooner than threads are started.
+_INLINE_SECONDS = 0.003
+_SMALL_CHUNK_BYTES = 1 << 14
+
+
+class Source(Cursor, Protocol):
+    def cancel(self) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class _Task:
+    size: int  # bytes: an estimate, until it is done
+    done: bool = False
+    result: Chunk | None = None
+    error: BaseException | None = None
+    deferred: bool = False  # `result` is still the input
+
+
+@dataclass(slots=True)
+class _Learned:
+    """What a stage keeps for its next pass."""
+
+    tuner: Tuner
+    is_heavy: bool | None = None
+
+
+class Window:
+    def __init__(
+        self, stage: Stage, source: Source, run: Run, session: Session, permit: threading.Semaphore | None
+    ) -> None:
+        self._stage, self._source, self._run, self._session = stage, source, run, session
+        self._permit = permit or contextlib.nullcontext()
+        self._counters = session.meter.of(stage)
+        self._learned = _learned(stage, session)
+        self._tuner = self._learned.tuner
+        self._pool: Pool = pool_for(stage, session, self._tuner)
+        self._one_at_a_time = stage.input.serial
+        self._tasks: deque[_Task] = deque()
+        self._bytes = 0
+        self._threads = self._idle_threads = 0
+        self._threaded = self._ended = self._cancelled = self._full = False
+        self._work_seconds = 0.0
+        self._delivered = (0, 0.0)  # the rows last given to the consumer, and when
+        self._input_turn = threading.Lock()
+        lock = threading.RLock()  # a finaliser may close the window from inside it
+        self._has_result, self._has_room = threading.Condition(lock), threading.Condition(lock)
+
+    # The consumer's side.
+
+    def __iter__(self) -> Window:
+        return self
+
+    def __next__(self) -> Chunk:
+        rows, left_at = self._delivered
+        if rows:
+            self._tuner.saw_consumer(rows, time.perf_counter() - left_at)
+        self.prime()
+        chunk = self._collect() if self._threaded else self._work_inline()
+        if chunk is None:
+            raise StopIteration
+        self._delivered = len(chunk), time.perf_counter()
+        return chunk
+
+    def prime(self) -> None:
+        if self._threaded or self._ended:
+            return
+        stage, is_heavy = self._stage, self._learned.is_heavy
+        must = stage.requested and (not stage.pure or stage.executor == "process" or stage.pool is not None)
+        if (
+            must
+            or (stage.requested if is_heavy is None else is_heavy)
+            or self._work_seconds > _INLINE_SECONDS
+        ):
+            self._threaded = True
+            self._tuner.restart()
+            with self._has_room:
+                self._add_thread()
+
+    def wait_ready(self, seconds: float) -> bool:
+        self.prime()
+        with self._has_result:
+            return not self._threaded or self._has_result.wait_for(self._can_deliver, seconds)
+
+    def cancel(self) -> None:
+        with self._has_room:
+            self._cancelled = True
+            self._tasks.clear()
+            self._session.window_bytes.pop(id(self), None)
+            self._has_room.notify_all()
+            self._has_result.notify_all()
+
+    def close(self) -> None:
+        if self._ended:
+            self._learned.is_heavy = self._work_seconds > _INLINE_SECONDS
+        self.cancel()
+        self._source.cancel()
+        if not self._threads:
+            self._close_input()
+
+    def _work_inline(self) -> Chunk | None:
+        events, start = compiling.events(), time.perf_counter()
+        if (chunk := self._pull()) is None:
+            self._ended = True
+            return None
+        cpu = time.thread_time()
+        result = self._finish(self._stage.work.apply(chunk, self._run.turn))
+        end = time.perf_counter()
+        self._work_seconds += end - start
+        if events == compiling.events():
+            self._tuner.saw_task(len(result), result.nbytes, start, end, time.thread_time() - cpu)
+        self._counters.executor = "the calling thread"
+        return result
+
+    def _collect(self) -> Chunk | None:
+        with self._has_result:
+            counters = self._counters
+            ready = (
+                sum(task.done for task in self._tasks) if len(self._tasks) < 64 else self._tasks[0].done * 64
+            )
+            counters.fill += (min(1.0, ready / self._depth()) - counters.fill) * 0.1
+            if not self._can_deliver():
+                self._wait()
+            if self._cancelled:
+                raise Cancelled
+            if not self._tasks:
+                return None
+            tasks = self._take_ready()
+            self._account(-sum(task.size for task in tasks))
+            self._has_room.notify()
+        first = tasks[0]
+        if first.error is not None:
+            raise first.error
+        assert first.result is not None
+        if first.deferred:
+            return self._finish(self._stage.work.apply(first.result, self._run.turn))
+        return concatenate([task.result for task in tasks if task.result is not None])
+
+    def _wait(self) -> None:
+        start = time.perf_counter()
+        was_full = self._full
+        self._has_result.wait_for(self._can_deliver)
+        seconds = time.perf_counter() - start
+        self._tuner.saw_wait(seconds, was_full or self._full)
+        self._counters.waited += seconds
+        self._session.meter.excuse(seconds)
+
+    def _can_deliver(self) -> bool:
+        tasks = self._tasks
+        if not tasks:
+            return self._ended or self._cancelled
+        return tasks[0].done or (self._stage.any_order and any(task.done for task in tasks))
+
+    def _take_ready(self) -> list[_Task]:
+        """The next result, and small ones after it if the consumer wants as many rows."""
+        tasks = self._tasks
+        first = next(task for task in tasks if task.done)
+        tasks.remove(first)
+        taken, rows = [first], len(first.result or ())
+        exact = self._stage.depth != AUTOTUNE or self._stage.any_order
+        while tasks and not exact and _is_small(taken[-1]) and _is_small(tasks[0]) and rows < self._run.want:
+            taken.append(tasks.popleft())
+            rows += len(taken[-1].result or ())
+        return taken
+
+    # The workers' side.
+
+    def _add_thread(self) -> None:
+        self._threads += 1
+        self._idle_threads += 1
+        self._session.start_thread(self._work)
+
+    def _work(self) -> None:
+        current_meter.set(self._session.meter)
+        try:
+            while self._work_once():
+                pass
+        finally:
+            with self._has_room:
+                last = self._cancelled and not self._threads
+            if last:
+                self._close_input()
+
+    def _work_once(self) -> bool:
+        task = _Task(0)
+        with self._input_turn:
+            if not self._wait_for_room():
+                return False
+            events, start, cpu = compiling.events(), time.perf_counter(), time.thread_time()
+            chunk = None
+            try:
+                with self._permit:
+                    chunk = self._pull()
+            except BaseException as error:
+                task.error = error
+            self._enter(task, chunk)
+        if chunk is not None:
+            if self._stage.work.steps:
+                start, cpu = time.perf_counter(), time.thread_time()
+            elsewhere = self._compute(task, chunk)
+            cpu = time.thread_time() - cpu if elsewhere is None else elsewhere
+            self._complete(task, chunk, start, cpu, events == compiling.events())
+        return True
+
+    def _wait_for_room(self) -> bool:
+        """False if this thread is not needed any more."""
+        with self._has_room:
+            while not (self._cancelled or self._ended or self._threads > self._pool.workers):
+                self._full = not self._fits_another()
+                if not self._full:
+                    return True
+                self._has_room.wait()
+            self._threads -= 1
+            self._idle_threads -= 1
+            return False
+
+    def _fits_another(self) -> bool:
+        if not self._tasks:
+            return True
+        return len(self._tasks) < self._depth() and self._session.has_memory_for(self._expected_bytes())
+
+    def _depth(self) -> int:
+        asked, tuner = self._stage.depth, self._tuner
+        if asked == AUTOTUNE:
+            # Single elements are handed over in runs, or each would cost two switches of thread.
+            return max(tuner.depth, tuner.rows) if self._one_at_a_time else tuner.depth
+        return max(tuner.depth, -(-asked // tuner.rows)) if self._stage.pure else asked
+
+    def _rows(self) -> int:
+        exact = self._stage.depth != AUTOTUNE and not self._stage.pure
+        return 1 if self._one_at_a_time or exact else self._tuner.rows
+
+    def _expected_bytes(self) -> int:
+        return int(self._rows() * self._tuner.row_bytes)
+
+    def _pull(self) -> Chunk | None:
+        return pull_groups(self._source, self._stage.work.fan_in, self._rows())
+
+    def _enter(self, task: _Task, chunk: Chunk | None) -> None:
+        with self._has_result:
+            if chunk is None:
+                self._ended = task.done = True
+                self._has_result.notify()
+                if task.error is None:
+                    return
+            if self._cancelled:
+                return
+            self._tasks.append(task)
+            if chunk is not None:
+                task.size = self._expected_bytes()
+                self._account(task.size)
+                self._idle_threads -= 1
+                if not self._idle_threads and self._threads < self._pool.workers:
+                    self._add_thread()
+
+    def _compute(self, task: _Task, chunk: Chunk) -> float | None:
+        """Gives the CPU seconds that it took, if it was done outside this process."""
+        work, cpu = self._stage.work, None
+        try:
+            # The proof holds for plain data. The methods of other objects could do anything.
+            if (
+                work.functions
+                and not self._stage.requested
+                and not self._stage.input.plain
+                and not chunk.is_plain()
+            ):
+                task.result, task.deferred = chunk, True
+            elif not self._cancelled:
+                result, cpu = self._pool.run(chunk, self._run.turn) if work.steps else (chunk, None)
+                task.result = self._finish(result)
+        except BaseException as error:
+            task.error = error
+        return cpu
+
+    def _finish(self, result: Chunk) -> Chunk:
+        return result.writable() if self._stage.hands_over else result
+
+    def _complete(self, task: _Task, given: Chunk, start: float, cpu: float, is_clean: bool) -> None:
+        result, end = task.result, time.perf_counter()
+        size = 0 if result is None else result.nbytes
+        with self._has_result:
+            self._idle_threads += 1
+            self._work_seconds += end - start
+            if self._cancelled:
+                return
+            self._account(size - task.size)
+            task.size, task.done = size, True
+            self._has_result.notify()
+            if result is not None and is_clean and not task.deferred:
+                tuner, counters = self._tuner, self._counters
+                held = size if result is given else size + given.nbytes
+                tuner.saw_task(len(result), held, start, end, cpu)
+                self._has_room.notify()
+                counters.workers, counters.chunk_rows = self._pool.workers, tuner.rows
+                counters.executor, counters.holds_gil = self._pool.name, self._pool.holds_gil
+
+    def _account(self, change: int) -> None:
+        self._bytes += change
+        self._session.window_bytes[id(self)] = self._bytes
+
+    def _close_input(self) -> None:
+        self._source.close()
+        self._pool.close()
+
+
+def _is_small(task: _Task) -> bool:
+    return task.done and task.result is not None and not task.deferred and task.size <= _SMALL_CHUNK_BYTES
+
+
+def _learned(stage: Stage, session: Session) -> _Learned:
+    work = stage.work
+    key = "tuning", stage.workers, stage.executor, len(work.members), work.fan_in, session.cores, stage.pure
+    if (learned := stage.notes.get(key)) is None:
+        may_wait = work.has_effects or any(node.proof.reads_files for node in work.functions)
+        may_wait |= any(node.waits_on_io for node in work.members)
+        workers = None if stage.workers == AUTOTUNE else stage.workers
+        learned = stage.notes[key] = _Learned(Tuner(session.cores, workers, may_wait, work.fan_in))
+    return learned  # type: ignore[no-any-return]
