@@ -12,13 +12,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from feedline.core.arguments import optional_number, tunable, whole_number
+from feedline.core.arguments import optional_number, whole_number
 from feedline.dataset import Dataset
 from feedline.io.compression import declared
 from feedline.io.fixed import Layout
 from feedline.io.lines import Dialect, encoding_named
 from feedline.io.window import LARGEST_RECORD
-from feedline.sources.files import FileSource, file_names, listed_names, over_files
+from feedline.sources.files import file_names, listed_names, over_files
 from feedline.sources.fixed import FixedLengthRecords
 from feedline.sources.folder import image_files
 from feedline.sources.tar import TarSamples
@@ -26,12 +26,7 @@ from feedline.sources.text import TextLines
 from feedline.sources.tfrecord import TFRecords
 
 
-class _FileDataset(Dataset):
-    def __init__(self, filenames: Any, source: FileSource, num_parallel_reads: int | None) -> None:
-        super().__init__(over_files(filenames, source, tunable("num_parallel_reads", num_parallel_reads)))
-
-
-class TFRecordDataset(_FileDataset):
+class TFRecordDataset(Dataset):
     """The records of TFRecord files, as bytes, with both checksums verified.
 
     `compression_type`, `buffer_size` and `name` are accepted for tf.data's sake, and change nothing.
@@ -46,10 +41,10 @@ class TFRecordDataset(_FileDataset):
         name: str | None = None,
     ) -> None:
         declared(compression_type)
-        super().__init__(filenames, TFRecords(()), num_parallel_reads)
+        super().__init__(over_files(filenames, TFRecords(()), num_parallel_reads))
 
 
-class TextLineDataset(_FileDataset):
+class TextLineDataset(Dataset):
     """The lines of text files, without their ends: bytes, or with an `encoding`, str.
 
     `compression_type` overrides what the content suggests; "" means none.
@@ -71,10 +66,10 @@ class TextLineDataset(_FileDataset):
             dialect=Dialect(encoding_named(encoding or "utf-8")),
             gives_text=encoding is not None,
         )
-        super().__init__(filenames, source, num_parallel_reads)
+        super().__init__(over_files(filenames, source, num_parallel_reads))
 
 
-class FixedLengthRecordDataset(_FileDataset):
+class FixedLengthRecordDataset(Dataset):
     """Records of `record_bytes` each, as bytes, between each file's header and footer.
 
     `compression_type` overrides what the content suggests; "" means none.
@@ -99,7 +94,7 @@ class FixedLengthRecordDataset(_FileDataset):
         if layout.record > LARGEST_RECORD:
             raise ValueError(f"record_bytes is {layout.record:,}, and the limit is 2 GiB")
         source = FixedLengthRecords((), compression=declared(compression_type), layout=layout)
-        super().__init__(filenames, source, num_parallel_reads)
+        super().__init__(over_files(filenames, source, num_parallel_reads))
 
 
 class ImageFolderDataset(Dataset):
@@ -125,14 +120,14 @@ class ImageFolderDataset(Dataset):
         super().__init__(source)
 
 
-class TarDataset(_FileDataset):
+class TarDataset(Dataset):
     """A dict for each sample of WebDataset shards: `__key__`, `__url__`, and bytes by extension."""
 
     def __init__(self, filenames: Any, *, num_parallel_reads: int | None = None) -> None:
-        super().__init__(filenames, TarSamples(()), num_parallel_reads)
+        super().__init__(over_files(filenames, TarSamples(()), num_parallel_reads))
 
 
-class ParquetDataset(_FileDataset):
+class ParquetDataset(Dataset):
     """A dict for each row of Parquet files.
 
     columns: the ones to read, in this order. Default: all.
@@ -154,12 +149,11 @@ class ParquetDataset(_FileDataset):
 
         filenames, first = _with_first_files(filenames)
         fields = parquet.settle(first, tables.Choices.of(columns, dtypes, defaults))
-        super().__init__(
-            filenames, ParquetRows((), fields=fields, takes_all=columns is None), num_parallel_reads
-        )
+        source = ParquetRows((), fields=fields, takes_all=columns is None)
+        super().__init__(over_files(filenames, source, num_parallel_reads))
 
 
-class CsvDataset(_FileDataset):
+class CsvDataset(Dataset):
     """A dict for each row of CSV files. `columns`, `dtypes` and `defaults` are as for `ParquetDataset`.
 
     delimiter: default: a comma, semicolon, tab or bar, whichever the first file uses.
@@ -188,7 +182,7 @@ class CsvDataset(_FileDataset):
         num_parallel_reads: int | None = None,
     ) -> None:
         from feedline.io import csv, tables
-        from feedline.sources.tables import CsvRows
+        from feedline.sources.tables import CsvRows, ParseCsv
 
         for name, mark in (("delimiter", delimiter), ("decimal", decimal), ("quote", quote)):
             if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in "\0\r\n"):
@@ -201,10 +195,11 @@ class CsvDataset(_FileDataset):
             (na_values,) if isinstance(na_values, str) else tuple(map(str, na_values)),
             decimal,
         ).settled(first, tables.Choices.of(columns, dtypes, defaults))
-        super().__init__(filenames, CsvRows((), dialect=form.dialect, form=form), num_parallel_reads)
+        rows = over_files(filenames, CsvRows((), dialect=form.dialect, form=form), num_parallel_reads)
+        super().__init__(ParseCsv(rows, form))
 
 
-class JsonlDataset(_FileDataset):
+class JsonlDataset(Dataset):
     """A dict for each line of JSON. `columns`, `dtypes` and `defaults` are as for `ParquetDataset`."""
 
     def __init__(
@@ -218,12 +213,14 @@ class JsonlDataset(_FileDataset):
         num_parallel_reads: int | None = None,
     ) -> None:
         from feedline.io import jsonl, tables
-        from feedline.sources.tables import JsonLines
+        from feedline.sources.tables import JsonLines, ParseJson
 
         filenames, first = _with_first_files(filenames)
         dialect = Dialect(encoding_named(encoding), is_table=True)
         form = jsonl.settle(first, dialect, tables.Choices.of(columns, dtypes, defaults))
-        super().__init__(filenames, JsonLines((), dialect=dialect, form=form), num_parallel_reads)
+        super().__init__(
+            ParseJson(over_files(filenames, JsonLines((), dialect=dialect), num_parallel_reads), form)
+        )
 
 
 def _with_first_files(filenames: Any) -> tuple[Any, Sequence[str]]:

@@ -84,7 +84,7 @@ def test_random_text_reads_as_python_wrote_it(read, seed):
         CLEAN.replace("\n", "\n\n"),
         "\n \n" + CLEAN + ",,\n,,\n",
         CLEAN.replace("\n", ",\n"),
-        "Sizes, by name\n\n" + CLEAN.replace("\n", ",\n").replace("count,", "count,"),
+        "Sizes, by name\n\n" + CLEAN.replace("\n", ",\n"),
         "Report,,\nMade on Monday,,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
     ],
@@ -98,6 +98,7 @@ def test_as_people_save_it(read, content):
     [
         ("1,2\n3,4\n", "names="),
         ("Title\na,b,c\nd,e,f\ng,h,i\n", "skip_rows=1"),
+        ("Sizes, by name\n" + CLEAN, "skip_rows=1"),
         (CLEAN + "Total,0.25,48\n", "sums"),
         (CLEAN.replace("40", "#DIV/0!"), "na_values="),
         (CLEAN.replace("40", '"4,000,000"'), "separators"),
@@ -132,10 +133,16 @@ def test_options(read):
 
 
 def test_values_stay_exact(read):
-    text = f"a,b,c,day,code,flag\n{2**63 - 1},{2**64 - 1},{2**70},2024-01-02,01234,true\n1,1,1,2024-01-03,9,false\n"
-    assert rows(read(text))[0] == dict(
-        a=2**63 - 1, b=2**64 - 1, c=str(2**70), day="2024-01-02", code="01234", flag=True
-    )
+    first = {
+        "a": 2**63 - 1,
+        "b": 2**64 - 1,
+        "c": str(2**70),
+        "day": "2024-01-02",
+        "code": "01234",
+        "ok": True,
+    }
+    text = f"{','.join(first)}\n{','.join(map(str, first.values()))}\n1,1,1,2024-01-03,9,false\n"
+    assert rows(read(text))[0] == first
 
 
 def test_large_integers_with_gaps_are_not_rounded(read):

@@ -131,7 +131,7 @@ def test_files_within_a_zip_archive(tmp_path):
 def test_an_endless_line_is_refused_at_the_limit(tmp_path, read):
     with open(tmp_path / "a", "wb") as file:
         file.truncate(1 << 40)  # takes no room, and could not be read to its end
-    with pytest.raises(fl.DataError, match="limit of 256 MiB"):
+    with pytest.raises(fl.DataError, match="limit of 64 MiB"):
         list(read(tmp_path / "a"))
 
 

@@ -97,9 +97,11 @@ def test_drops_and_503s_lose_and_repeat_nothing(server, tmp_path, format):
 
 def test_globs(server, tmp_path):
     write_numbered(tmp_path / "data", "text", [2, 3])
+    saved(tmp_path / "data" / ".DS_Store", "stray")
     url = server.publish()
-    assert numbers(fl.TextLineDataset(f"{url}/data/*.text")) == ALL[:5]
-    for name in ("data/*.none", "data/none"):
+    for pattern in ("data/*.text", "data/*", "**/*.text", "d*/part-0[01]*"):
+        assert numbers(fl.TextLineDataset(f"{url}/{pattern}")) == ALL[:5]
+    for name in ("data/*.none", "data/none", "none/*"):
         with pytest.raises(FileNotFoundError, match=url):
             fl.TextLineDataset(f"{url}/{name}")
 

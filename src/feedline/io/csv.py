@@ -249,8 +249,8 @@ def _has_decimal_commas(texts: Any) -> bool:
 def _refuse_total(name: str, texts: Any) -> None:
     if len(texts) > 2 and _count(texts[-1:], _TOTAL) == _count(texts, _TOTAL) == 1:
         raise DataError(
-            f"a row that starts with {excerpt(texts[-1].as_py())} follows the data. If it holds sums, delete it; "
-            f"if it is data, pass dtypes={{{name!r}: str}}"
+            f"a row that starts with {excerpt(texts[-1].as_py())} follows the data. If it holds sums, "
+            f"delete it; if it is data, pass dtypes={{{name!r}: str}}"
         )
 
 

@@ -50,9 +50,15 @@ def header_row(rows: Sequence[Sequence[str]]) -> int:
     usual_length = max((often, length) for length, often in Counter(map(len, rows)).items())[1]
     width = max(count for count, row in zip(filled, rows) if len(row) == usual_length)
     # A title fills few cells, though spreadsheets pad it to the table's width.
-    number = next((at for at, count in enumerate(filled) if 2 * count > width), 0)
+    wide = (at for at, row in enumerate(rows) if 2 * filled[at] > width and len(row) + 1 >= usual_length)
+    number = next(wide, 0)
     if len(rows[0]) == 2 and not rows[0][0]:  # an unnamed index and one column, as pandas writes them
         number = 0
+    if len(rows[number]) < usual_length:
+        raise DataError(
+            f"the row {excerpt(rows[number])} has fewer cells than the rows below. If it is a title, pass "
+            f"skip_rows={number + 1}; if it is the header, pass skip_rows={number + 1} and all names="
+        )
     numbers = [cell for cell in rows[number] if _NUMBER.fullmatch(cell)]
     if number and (numbers or not any(_NUMBER.fullmatch(cell) for row in rows[number:] for cell in row)):
         raise DataError(

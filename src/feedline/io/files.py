@@ -58,11 +58,16 @@ def each_concurrently(function: Callable[[str], Result], paths: Sequence[str]) -
         return
     from concurrent.futures import ThreadPoolExecutor
 
-    pool = ThreadPoolExecutor(16 if is_url(paths[0]) else 4, "feedline-files")
+    pool = ThreadPoolExecutor(32 if is_url(paths[0]) else 4, "feedline-files")
     try:
         yield from pool.map(function, paths)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_over_files(function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+    """`map`, for work that is quick on a local file and a round trip on a server."""
+    return each_concurrently(function, paths) if is_url(paths[0]) else map(function, paths)
 
 
 def peek(file: BinaryIO, size: int) -> bytes:
@@ -120,7 +125,7 @@ def _match_local(pattern: str) -> tuple[list[str], bool]:
 
 
 def _match_url(pattern: str) -> tuple[list[str], bool]:
-    filesystem, name = _remote().locate(pattern)
+    _, name = _remote().locate(pattern)
     is_web = pattern.startswith(("http://", "https://"))
     try:
         # A server has no file with a star in its name, and may well refuse the question.
@@ -132,10 +137,7 @@ def _match_url(pattern: str) -> tuple[list[str], bool]:
     except FileNotFoundError:
         if is_web or not _GLOB_CHARACTER.search(name):
             return [], False
-    filesystem.invalidate_cache()
-    listing = _remote().retried(pattern, lambda: filesystem.glob(name, detail=True))
-    found = [match for match, info in listing.items() if info["type"] != "directory"]
-    return as_urls(pattern, found), False
+    return as_urls(pattern, _remote().glob(pattern)), False
 
 
 def as_urls(pattern: str, found: Sequence[str]) -> list[str]:

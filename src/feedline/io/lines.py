@@ -17,7 +17,7 @@ from feedline.core.errors import DataError
 from feedline.io.compression import Declared, open_contents
 from feedline.io.window import Spans, Window
 
-LONGEST_LINE = 1 << 28
+LONGEST_LINE = 1 << 26
 NOT_UTF8 = "the text is not UTF-8; name its encoding, as in encoding='cp1252'"
 
 _MOST_LINES = 1 << 16  # in one block

@@ -77,8 +77,8 @@ def _as_dictionaries(metadata: Any, fields: Sequence[Field]) -> list[int]:
     ]
 
 
-def read_group(file: Any, group: int, names: Sequence[str]) -> Iterator[Any]:
-    """One row group, as Arrow batches."""
+def read_group(file: Any, group: int, names: Sequence[str], threads: bool = False) -> Iterator[Any]:
+    """One row group, as Arrow batches. With `threads`, Arrow decodes the columns side by side."""
     about = file.metadata.row_group(group)
     wanted = set(names)
     # Encoded values may be far smaller than decoded ones, but those take at least some bytes each.
@@ -86,7 +86,7 @@ def read_group(file: Any, group: int, names: Sequence[str]) -> Iterator[Any]:
     rows = min(max(1, _BATCH_BYTES * about.num_rows // max(1, size)), 1 << 16)
     present = [name for name in file.schema_arrow.names if name in wanted]
     count = 0
-    for batch in file.iter_batches(rows, [group], present, use_threads=False):
+    for batch in file.iter_batches(rows, [group], present, use_threads=threads):
         count += len(batch)
         yield batch
     if count != about.num_rows:

@@ -6,10 +6,11 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from feedline.core.errors import DataError
@@ -22,6 +23,7 @@ STALL_SECONDS = 60.0
 
 LARGEST_PIECE = 1 << 21
 _MOST_DOWNLOADS = 64
+_MOST_LISTINGS = 10
 _CHANGED = "the file changed on the server while it was being read"
 _VERSION_FIELDS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "sha")
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError, TypeError)
@@ -59,6 +61,45 @@ def retried(url: str, attempt: Callable[[], Result]) -> Result:
                 cause = str(error) or type(error).__name__
                 raise OSError(f"gave up on {url} after {len(PAUSES) + 1} tries: {cause}") from error
             time.sleep(pause)
+
+
+def files_under(url: str, top: str, depth: int | None = None) -> list[str]:
+    """The files in the folder `top` of this URL's file system, down to `depth` levels.
+
+    fsspec's own `find` and `glob` pass over a folder whose listing fails, which would drop data silently.
+    """
+    filesystem, _ = locate(url)
+    filesystem.invalidate_cache()
+
+    def entries(folder: str) -> list[Any]:
+        listed = retried(url, lambda: filesystem.ls(folder, detail=True))
+        return [entry for entry in listed if entry["name"].rstrip("/") != folder.rstrip("/")]
+
+    files: list[str] = []
+    folders = [top]
+    with ThreadPoolExecutor(_MOST_LISTINGS if filesystem.async_impl else 1, "feedline-files") as pool:
+        for _ in itertools.count() if depth is None else range(depth):
+            found = [entry for listed in pool.map(entries, folders) for entry in listed]
+            files += [entry["name"] for entry in found if entry["type"] != "directory"]
+            if not (folders := [entry["name"] for entry in found if entry["type"] == "directory"]):
+                break
+    return files
+
+
+def glob(pattern: str) -> list[str]:
+    """The names that match, in the pattern's file system. As in a shell, `*` leaves out hidden files."""
+    from fsspec.utils import glob_translate
+
+    name = locate(pattern)[1]
+    top = re.split(r"[*?\[]", name)[0].rpartition("/")[0]
+    rest = name[len(top) :].lstrip("/")
+    matches = re.compile(glob_translate(name)).match
+    try:
+        files = files_under(pattern, top, None if "**" in rest else rest.count("/") + 1)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"no file matches {pattern!r}: {error} is missing") from None
+    wants_hidden = "/." in f"/{rest}"
+    return [file for file in files if matches(file) and (wants_hidden or "/." not in f"/{file[len(top) :]}")]
 
 
 class _RangesIgnored(Exception):

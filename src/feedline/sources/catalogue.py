@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from feedline.core import origins
 from feedline.core.folders import cache_folder
-from feedline.io.files import FileStatus, each_concurrently, file_status, is_url
+from feedline.io.files import FileStatus, each_concurrently, file_status, is_url, map_over_files
 
 VERSION = 1
 # Smaller data is scanned in milliseconds, so it leaves nothing on disk.
@@ -71,7 +71,7 @@ def catalogue_of(
     paths: Sequence[str], settings: str, index: Callable[[str], FileIndex], known: Catalogue | None = None
 ) -> Catalogue:
     """`settings` names all that `index` depends on beside the file. `known` is used if it is still right."""
-    statuses = _statuses(paths)
+    statuses = list(map_over_files(file_status, paths))
     stamp = _stamp(paths, statuses)
     if known is not None and stamp is not None and known.stamp == stamp:
         return known
@@ -88,10 +88,6 @@ def catalogue_of(
     return Catalogue(
         paths, stamp, list(map(_entry, indexes)), np.concatenate([each.table for each in indexes])
     )
-
-
-def _statuses(paths: Sequence[str]) -> list[FileStatus]:
-    return list(each_concurrently(file_status, paths) if is_url(paths[0]) else map(file_status, paths))
 
 
 def _stamp(paths: Sequence[str], statuses: Sequence[FileStatus]) -> str | None:

@@ -5,27 +5,28 @@ from __future__ import annotations
 import os
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core import origins, tree
-from feedline.core.chunk import KEY, Chunk, source_tags
+from feedline.core.arguments import tunable
+from feedline.core.chunk import KEY, Chunk, Tags, concatenate, source_tags
 from feedline.core.columns import Column, Objects
 from feedline.core.dice import Dice
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
 from feedline.core.node import START, Calling, Cursor, Node, Notes, Pipeline, Resume, Run, node_class
 from feedline.core.options import AUTOTUNE, Options
-from feedline.io.files import each_concurrently, expand, expand_braces, is_url, open_file
+from feedline.io.files import expand, expand_braces, file_size, is_url, map_over_files, open_file
 from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
 
 _FILES_AHEAD = 4
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
-_MEASURED_FILES = 20_000
+_MEASURED_FILES, _MEASURED_URLS = 20_000, 4096
 
 
 class Block(NamedTuple):
@@ -60,6 +61,10 @@ class FileSource(Node):
 
     def identity(self) -> str:
         return f"{self.name}({self.arguments()}) of {describe_files(self.paths)}"
+
+    @property
+    def waits_on_io(self) -> bool:
+        return is_url(self.paths[0])
 
     def bound(self, options: Options) -> Node:
         remote = len(self.paths) > 1 and is_url(self.paths[0])
@@ -112,6 +117,14 @@ def with_errors(chunk: Chunk, errors: Mapping[int, Exception], source: Node) -> 
     return chunk.with_rows(rows)
 
 
+def chunk_of(blocks: Iterable[Block], tags: Tags, source: Node) -> Chunk:
+    chunks, done = [], 0
+    for block in blocks:
+        chunks.append(with_errors(Chunk(block.data, tags[done : done + block.size]), block.errors, source))
+        done += block.size
+    return concatenate(chunks)
+
+
 class _Expanded(tuple[str, ...]):
     """Names of files that are known to exist."""
 
@@ -124,7 +137,7 @@ def file_names(files: Any) -> tuple[str, ...]:
     patterns = [each for pattern in given for each in expand_braces(os.fsdecode(pattern))]
     if not patterns:
         raise ValueError("the list of files is empty")
-    matches = each_concurrently(expand, patterns) if is_url(patterns[0]) else map(expand, patterns)
+    matches = map_over_files(expand, patterns)
     return _Expanded(name for names in matches for name in names)
 
 
@@ -138,6 +151,7 @@ def listed_names(names: Node) -> list[str]:
 
 def over_files(files: Any, source: FileSource, parallel_reads: int | None) -> Node:
     """`source` on these files, which may be a dataset of names, `parallel_reads` of them interleaved."""
+    parallel_reads = tunable("num_parallel_reads", parallel_reads)
     if isinstance(files, Pipeline):
         names = files._node
     else:
@@ -177,10 +191,10 @@ def describe_files(paths: Sequence[str]) -> str:
     """Files by name, size and sampled content, so that a copy in another folder is the same data."""
     names = "/".join(os.path.basename(path).partition("?")[0] for path in paths)
     # Asking for the size of each of very many files would take longer than a checkpoint may.
-    measured = len(paths) <= _MEASURED_FILES and not is_url(paths[0])
-    sizes = list(map(os.path.getsize, paths)) if measured else []
+    measured = len(paths) <= (_MEASURED_URLS if is_url(paths[0]) else _MEASURED_FILES)
+    sizes = list(map_over_files(file_size, paths)) if measured else []
     sampled = paths[:: max(1, len(paths) // _SAMPLED_FILES)]
-    samples = each_concurrently(_sample, sampled) if is_url(paths[0]) else map(_sample, sampled)
+    samples = map_over_files(_sample, sampled)
     digest = zlib.crc32(os.fsencode(f"{names}{sizes}{list(samples)}"))
     return f"{len(paths)} files with contents {digest:08x}"
 

@@ -127,9 +127,8 @@ def _walk(folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, list[str]]
 def _remote_files(root: str) -> dict[str, list[str]]:
     from feedline.io import remote
 
-    filesystem, top = remote.locate(root)
-    filesystem.invalidate_cache()
-    names = sorted(remote.retried(root, lambda: filesystem.find(top)), key=os.path.split)
+    _, top = remote.locate(root)
+    names = sorted(remote.files_under(root, top), key=os.path.split)
     found: dict[str, list[str]] = {}
     for name, url in zip(names, as_urls(root, names)):
         parts = name.removeprefix(top).strip("/").split("/")

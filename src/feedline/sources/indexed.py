@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from feedline.core.chunk import ORIGIN, Chunk, Tags, concatenate, make_tags, scatter
+from feedline.core.chunk import ORIGIN, Chunk, Tags, make_tags, scatter
 from feedline.core.columns import Bytes, Objects
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
@@ -20,7 +20,7 @@ from feedline.io.files import is_url
 from feedline.io.stretches import read_stretches
 from feedline.io.window import Spans
 from feedline.sources.catalogue import NO_TABLE, Catalogue, FileIndex, catalogue_of
-from feedline.sources.files import Block, FileSource, with_errors
+from feedline.sources.files import Block, FileSource, chunk_of
 
 Held = TypeVar("Held")
 
@@ -98,11 +98,7 @@ class IndexedFileSource(FileSource):
         return scatter(parts, places)
 
     def _read(self, files: Positions, records: Positions, tags: Tags) -> Chunk:
-        chunks, done = [], 0
-        for block in self.read_at(files, records):
-            chunks.append(with_errors(Chunk(block.data, tags[done : done + block.size]), block.errors, self))
-            done += block.size
-        return concatenate(chunks)
+        return chunk_of(self.read_at(files, records), tags, self)
 
 
 @node_class

@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.core.errors import DataError
-from feedline.core.node import Positions, Run, node_class
+from feedline.core.node import Node, Positions, Run, node_class
+from feedline.core.options import Options
 from feedline.io import parquet, tables
 from feedline.io.tables import Field
 from feedline.sources.catalogue import FileIndex
@@ -29,6 +30,7 @@ _DECODES_BEFORE_WARNING = 4
 class ParquetRows(IndexedFileSource):
     fields: tuple[Field, ...] = field(kw_only=True)
     takes_all: bool = field(kw_only=True)
+    arrow_threads: bool = field(default=False, kw_only=True)
 
     name = "ParquetDataset"
 
@@ -38,13 +40,19 @@ class ParquetRows(IndexedFileSource):
     def index_settings(self) -> str:
         return f"{self.name} {self.arguments()} {self.takes_all}"
 
+    def bound(self, options: Options) -> Node:
+        # Arrow's threads heed no budget of ours, and would ask a server for the columns in any order.
+        allowed = options.cpu_budget is None and not options.debug and not self.waits_on_io
+        return super().bound(options).changed(arrow_threads=allowed)
+
     def read(self, path: str, offset: Any) -> Iterator[Block]:
         first_group, skipped = offset or (0, 0)
+        names = [each.name for each in self.fields]
         with parquet.open_parquet(path, self.fields, slice(first_group, None), dictionaries=True) as file:
             tables.check_columns(self.fields, file.schema_arrow.names, self.takes_all)
             for group in range(first_group, file.num_row_groups):
                 row = 0
-                for batch in parquet.read_group(file, group, [each.name for each in self.fields]):
+                for batch in parquet.read_group(file, group, names, self.arrow_threads):
                     passed = min(skipped, len(batch))
                     row, skipped = row + passed, skipped - passed
                     for block in self._blocks(batch.slice(passed)):

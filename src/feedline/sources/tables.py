@@ -1,23 +1,26 @@
-"""CSV and JSONL files, and what they share with Parquet."""
+"""CSV and JSONL files. A source cuts them into rows, and a transform parses those on the workers."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import field
 
 import numpy as np
 
 from feedline.core import tree
-from feedline.core.columns import Bytes
+from feedline.core.chunk import Chunk, concatenate
+from feedline.core.columns import Bytes, Objects
 from feedline.core.errors import DataError
-from feedline.core.node import Positions, node_class
+from feedline.core.failure import Failure
+from feedline.core.node import Positions, Transform, node_class
 from feedline.io.csv import CsvFormat, Header
 from feedline.io.jsonl import JsonFormat
 from feedline.io.tables import good_and_bad
 from feedline.io.window import Spans
-from feedline.sources.files import Block
+from feedline.sources.files import Block, chunk_of
 from feedline.sources.indexed import bad_record
 from feedline.sources.text import LineSource
 
@@ -28,35 +31,67 @@ def blocks_of(count: int, convert: Callable[[slice], tree.Tree]) -> Iterator[Blo
 
 
 @node_class
-class JsonLines(LineSource):
-    form: JsonFormat = field(kw_only=True)
+class _Parse(Transform):
+    keeps_rows = True
 
+    @property
+    def skippable(self) -> bool:
+        return True
+
+    def label(self) -> str:
+        return self.name
+
+    def identity(self) -> str:
+        return f"{self.name}({self.arguments()})"
+
+    def parse(self, data: tree.Tree) -> Iterator[Block]:
+        """The elements that these rows of the source hold."""
+        raise NotImplementedError
+
+    def apply(self, chunk: Chunk, turn: int) -> Chunk:
+        if not chunk.failed:
+            return chunk_of(self.parse(chunk.columnar().data), chunk.tags, self).with_mark(chunk.mark)
+        parts, done = [], 0
+        for failed, rows in itertools.groupby(chunk.rows(), lambda row: type(row) is Failure):
+            part = chunk.take(slice(done, done := done + len(list(rows))))
+            parts.append(part if failed else self.apply(part, turn))
+        return concatenate(parts)
+
+
+@node_class
+class JsonLines(LineSource):
     name = "JsonlDataset"
+
+
+@node_class
+class ParseJson(_Parse):
+    form: JsonFormat
+
+    name = "parse JSON"
 
     def arguments(self) -> str:
         return ", ".join(map(str, self.form.fields))
 
-    def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
-        return blocks_of(len(spans), lambda rows: self.form.parse(spans.take(rows)))
+    def parse(self, data: Bytes) -> Iterator[Block]:
+        return blocks_of(len(data), lambda rows: self.form.parse(data.take(rows)))
 
 
 @node_class
 class CsvRows(LineSource):
+    """Each row's text, with its file's header: files may differ in the order of their columns."""
+
     form: CsvFormat = field(kw_only=True)
 
     name = "CsvDataset"
 
     def arguments(self) -> str:
         form = self.form
-        return ", ".join(
-            [*map(str, form.fields), f"{form.dialect}, skip_rows={form.skip_rows}, gaps={form.na_values}"]
-        )
+        return f"{form.dialect}, skip_rows={form.skip_rows}, names={form.names}"
 
     def index_settings(self) -> str:
-        return f"{self.name} {self.arguments()} {self.form.names} {self.form.takes_all}"
+        return f"{self.name} {self.form}"
 
     def _header(self, path: str) -> Header | None:
-        """Files may differ in their titles and in the order of their columns."""
         headers: dict[str, Header | None] = self.held("headers", dict)
         if path not in headers:
             headers[path] = self.form.header(path)
@@ -68,17 +103,40 @@ class CsvRows(LineSource):
             yield from super().cut(path, offset or header.end)
 
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
-        edges = [0, *(np.flatnonzero(files[1:] != files[:-1]) + 1).tolist(), len(files)]
-        for names, group in itertools.groupby(
-            itertools.pairwise(edges), lambda run: self._names(files[run[0]])
-        ):
-            runs = list(group)
-            rows = spans.take(slice(runs[0][0], runs[-1][1]))
-            yield from blocks_of(len(rows), functools.partial(self._parse, rows, names))
+        firsts = [0, *(np.flatnonzero(files[1:] != files[:-1]) + 1).tolist(), len(files)]
+        headers: list[str] = []
+        for first, stop in itertools.pairwise(firsts):
+            header = self._header(self.paths[files[first]])
+            headers += [_as_text(() if header is None else header.names)] * (stop - first)
+        yield Block((spans, Objects(headers)), len(spans))
 
-    def _names(self, file: int) -> tuple[str, ...]:
-        header = self._header(self.paths[file])
-        return () if header is None else header.names
 
-    def _parse(self, rows: Bytes, names: tuple[str, ...], selection: slice) -> tree.Tree:
+@functools.lru_cache(maxsize=16)
+def _as_text(names: tuple[str, ...]) -> str:
+    """One plain value, and the same object for equal headers, so that a run of them is quick to compare."""
+    return json.dumps(names)
+
+
+@node_class
+class ParseCsv(_Parse):
+    form: CsvFormat
+
+    name = "parse CSV"
+
+    def arguments(self) -> str:
+        form = self.form
+        return ", ".join([*map(str, form.fields), f"na_values={form.na_values}, decimal={form.decimal!r}"])
+
+    def parse(self, data: tuple[Bytes, Objects]) -> Iterator[Block]:
+        lines, headers = data[0], data[1].values
+        if headers.count(headers[0]) == len(headers):
+            runs = [(headers[0], len(headers))]
+        else:
+            runs = [(header, len(list(alike))) for header, alike in itertools.groupby(headers)]
+        done = 0
+        for header, count in runs:
+            rows = lines.take(slice(done, done := done + count))
+            yield from blocks_of(count, functools.partial(self._parse, rows, json.loads(header)))
+
+    def _parse(self, rows: Bytes, names: list[str], selection: slice) -> tree.Tree:
         return self.form.parse(rows.take(selection), names)
