@@ -1,10 +1,85 @@
-"""The plan as text."""
+"""The plan as text: what runs where, and why a function was not compiled."""
 
 from __future__ import annotations
 
-from feedline.core.node import Node
-from feedline.core.options import Options
+import os
+
+from feedline.compiler.fused import Fused
+from feedline.compiler.operations import NUMPY
+from feedline.compiler.program import Program, Step
+from feedline.compiler.stages import Fetch, Indices, Stage
+from feedline.core.node import Calling, Node
+from feedline.core.options import AUTOTUNE, Options
+
+Line = tuple[str, str]  # an operator, indented, and a remark
 
 
 def explain(plan: Node, options: Options) -> str:
-    return "\n".join(node.label() for node in plan.walk())
+    lines = _lines(plan, "")
+    width = min(56, max([len(text) for text, remark in lines if remark], default=0))
+    header = (
+        ["debug: on the calling thread, one element at a time, with no rewrites"] if options.debug else []
+    )
+    return "\n".join(header + [f"{text:{width}}  {remark}".rstrip() for text, remark in lines])
+
+
+def _lines(node: Node, indent: str) -> list[Line]:
+    lines: list[Line] = []
+    for number, source in enumerate(node.inputs, 1):
+        if len(node.inputs) == 1:
+            lines += _lines(source, indent)
+        else:
+            lines += [(f"{indent}input {number}:", ""), *_lines(source, indent + "  ")]
+    if not isinstance(node, Stage):
+        return lines + _own_lines(node, indent, "on the calling thread" if node.serial else "")
+    steps = [line for step in node.work.steps for line in _own_lines(step, indent + "  ", "")]
+    return [*lines, (indent + _heading(node), ""), *steps]
+
+
+def _heading(stage: Stage) -> str:
+    ahead = "" if stage.depth == AUTOTUNE else f", {stage.depth} ahead"
+    if not stage.work.steps:
+        return f"prefetch: all above runs on a thread of its own{ahead}"
+    workers = "AUTOTUNE" if stage.workers == AUTOTUNE else stage.workers
+    order = ", in any order" if stage.any_order else ""
+    return f"in parallel, {workers} workers{ahead}{order}, {stage.notes.get('placement', 'in threads')}:"
+
+
+def _own_lines(node: Node, indent: str, place: str) -> list[Line]:
+    if isinstance(node, Indices):
+        return []
+    if isinstance(node, Fetch):
+        return _lines(node.target, indent)
+    if isinstance(node, Fused):
+        return [(indent + _title(part), _fused_remark(node, index)) for index, part in enumerate(node.fused)]
+    remark = ""
+    if isinstance(node, Calling) and not node.built_in:
+        how = " ".join(filter(None, ["per element", place]))
+        remark = f"{how}: pure" if node.proof.pure else f"{how}: not proved pure, since {node.proof.unproved}"
+    return [(indent + _title(node), remark)]
+
+
+def _title(node: Node) -> str:
+    if not isinstance(node, Calling) or node.built_in:
+        return node.label()
+    return f"{node.label()} at {os.path.basename(node.site.file)}:{node.site.line}"
+
+
+def _fused_remark(fused: Fused, index: int) -> str:
+    part = fused.fused[index]
+    if not isinstance(part, Calling):
+        return ""
+    reason = part.proof.untraceable
+    for (first, _, _), found in list(fused.compiled.programs.items()):
+        if isinstance(found, Program) and first <= index < first + found.span:
+            names = ", ".join(_name(step) for step in found.steps if step.part == index - first)
+            on_rows = found.batch_at is not None and index - first > found.batch_at
+            kept = "; kept between passes" if index - first <= found.kept_through else ""
+            return f"vectorised{', ahead of the batch' * on_rows}{f': {names}' if names else ''}{kept}"
+        if not isinstance(found, Program) and first == index:
+            reason = found.reason
+    return f"per element: pure, but {reason}" if reason else "pure; it is traced when its first element comes"
+
+
+def _name(step: Step) -> str:
+    return step.params["operation"].name if step.primitive is NUMPY else step.primitive.name  # type: ignore[no-any-return]

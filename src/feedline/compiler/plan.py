@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import functools
+
+from feedline.compiler import rules
 from feedline.compiler.bind import bind_inner
+from feedline.compiler.ranks import FirstRow, compute_own_rows
 from feedline.compiler.stages import in_stages
 from feedline.core.draws import Seed
-from feedline.core.node import Node
+from feedline.core.node import Node, rewrite
 from feedline.core.options import Options
 
+_INNER_PATIENCE = 16
 
-def plan(bound: Node, options: Options, hands_over: bool = True) -> Node:
+
+def plan(bound: Node, options: Options, first_row: FirstRow, is_inner: bool = False) -> Node:
     if options.debug:
         return bound
-    return in_stages(bound, hands_over)
+    node = bound
+    for rule in (
+        rules.pick_before_computing,
+        functools.partial(compute_own_rows, first_row=first_row),
+        functools.partial(rules.fuse, patience=_INNER_PATIENCE * is_inner),
+        rules.shuffle_positions,
+    ):
+        node = rewrite(node, rule)
+    return in_stages(node, hands_over=not is_inner)
 
 
 def plan_inner(node: Node, options: Options, seed: Seed) -> Node:
     """For a dataset that a function returned."""
     if not node.inputs and node.dice is None:
         return node.bound(options)
-    return plan(bind_inner(node, options, seed), options, hands_over=False)
+    return plan(bind_inner(node, options, seed), options, lambda node: None, is_inner=True)

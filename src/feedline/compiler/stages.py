@@ -59,6 +59,10 @@ class Fetch(Transform):
     def plain(self) -> bool:
         return self.target.plain
 
+    @property
+    def indexable(self) -> bool:
+        return False
+
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
         return self.target.fetch(chunk.columnar().data.array, turn).with_mark(chunk.mark)
 
@@ -101,7 +105,9 @@ class Work(Node):
             if len(chunk):
                 watch = meter.start()
                 chunk = step.apply(chunk, turn)
-                meter.stop(watch, step).count(chunk)
+                counters = meter.stop(watch, step.parts[0])
+                if step.parts == (step,):
+                    counters.count(chunk)
         return chunk
 
 
@@ -151,7 +157,7 @@ class Stage(Unary):
 
 def read_ahead(node: Node, **settings: Any) -> Stage:
     """A stage that only pulls from `node`, on one thread."""
-    return Stage(node, Work((), site=node.site), 1, **settings, **_beside(node))
+    return Stage(node, Work((), site=node.site), 1, **settings, **beside(node))
 
 
 def in_stages(root: Node, hands_over: bool) -> Node:
@@ -167,7 +173,7 @@ def _staged(node: Node) -> Node:
     if node.seekable and (node.pure or _all_parallel(node)):
         if not any(map(_is_requested, node.walk())) and node.pure and not _has_work(node):
             return node
-        return _stage(Fetch(Indices(node, **_beside(node)), node, **_beside(node)), None)
+        return _stage(Fetch(Indices(node, **beside(node)), node, **beside(node)), None)
     if node.fetches_input:
         return node
     if isinstance(node, Prefetch):
@@ -185,7 +191,7 @@ def _staged(node: Node) -> Node:
 def _stage(step: Transform, source: Node | None) -> Node:
     """`step` in a stage, which may be the one that `source` is. Without a source, it keeps its own."""
     source = step.input if source is None else source
-    work = Work((step.changed(input=_outline(step.input)),), site=step.site)
+    work = Work((step.changed(input=outline(step.input)),), site=step.site)
     maps = [node for node in work.members if isinstance(node, Map)]
     requested = any(map(_is_requested, work.members)) or step.pool is not None
     if not requested and (work.has_effects or not _may_run_ahead(source)):
@@ -201,7 +207,7 @@ def _stage(step: Transform, source: Node | None) -> Node:
         any(node.unordered for node in maps),
         requested,
         pool=step.pool,
-        **_beside(step),
+        **beside(step),
     )
     return _joined(source, stage) if isinstance(source, Stage) and _can_join(source, stage) else stage
 
@@ -226,7 +232,7 @@ def _joined(first: Stage, second: Stage) -> Stage:
 def _prefetched(prefetch: Prefetch, source: Node) -> Node:
     if isinstance(source, Stage) and (source.pure or prefetch.depth == AUTOTUNE):
         return source.changed(depth=max(source.depth, prefetch.depth), requested=True)
-    return read_ahead(source, depth=prefetch.depth, requested=True).changed(**_beside(prefetch))
+    return read_ahead(source, depth=prefetch.depth, requested=True).changed(**beside(prefetch))
 
 
 def _chunked(node: Node) -> Node:
@@ -267,10 +273,10 @@ class _Outline(Node):
         return self.is_plain
 
 
-def _outline(node: Node) -> Node:
+def outline(node: Node) -> Node:
     return _Outline(node.plain, site=node.site)
 
 
-def _beside(node: Node) -> dict[str, Any]:
+def beside(node: Node) -> dict[str, Any]:
     """For a node that the compiler adds on behalf of `node`."""
     return {"site": node.site, "notes": node.notes, "number": node.number}

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Iterator
 from threading import Semaphore
 from typing import Any
 
-from feedline.compiler.plan import plan_inner
+from feedline.compiler.plan import plan, plan_inner
 from feedline.compiler.stages import Stage, read_ahead
 from feedline.core.chunk import Chunk, Mark, concatenate
 from feedline.core.columns import Column, Objects
+from feedline.core.counters import Meter
 from feedline.core.draws import Seed
 from feedline.core.node import MOST_ROWS, START, Node, Place, Resume, fetch_in_order
+from feedline.core.options import Options
 from feedline.runtime.session import Cancelled, Session
 from feedline.runtime.window import Window
+
+
+def plan_for(bound: Node, options: Options) -> Node:
+    return plan(bound, options, functools.partial(first_row, options=Options(debug=True)))
+
+
+def first_row(node: Node, options: Options) -> Chunk | None:
+    """Opens the node as it is, for one element."""
+    session = Session(options, Meter())
+    with contextlib.closing(NodeCursor(session, node)) as cursor:
+        chunk = cursor.pull(1)
+    session.join()
+    return chunk
 
 
 class NodeCursor:

@@ -13,14 +13,13 @@ from functools import cached_property
 from typing import Any, Self
 
 from feedline.compiler.bind import Binding, bind
-from feedline.compiler.plan import plan
 from feedline.core import buffers
 from feedline.core.counters import Meter, current_meter
 from feedline.core.failure import Failure
 from feedline.core.node import MOST_ROWS, START, Calling, Node, Place
 from feedline.core.options import Options
 from feedline.runtime import checkpoint
-from feedline.runtime.cursor import NodeCursor
+from feedline.runtime.cursor import NodeCursor, plan_for
 from feedline.runtime.session import Cancelled, Session
 
 _log = logging.getLogger("feedline")
@@ -160,7 +159,7 @@ class DatasetIterator:
             self.binding.count_pass(governed=True)
 
     def _open(self) -> NodeCursor:
-        self.plan = plan(self.binding.node, self.options)
+        self.plan = plan_for(self.binding.node, self.options)
         session = Session(self.options, self.meter)
         self._cursor = cursor = NodeCursor(session, self.plan, self._place)
         self._process, self._opened_at, self._advice_due = os.getpid(), time.perf_counter(), _ADVICE_SECONDS

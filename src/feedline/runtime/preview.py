@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import time
 from typing import Any
@@ -10,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.compiler.bind import bind
-from feedline.compiler.plan import plan
 from feedline.core import ownership, tree
-from feedline.core.counters import Meter
 from feedline.core.node import Node, Pipeline
 from feedline.core.options import Options
 from feedline.core.spec import TensorSpec
@@ -20,9 +17,8 @@ from feedline.ops.batch import Batch, CyclingBatch
 from feedline.ops.group import Buckets
 from feedline.ops.rank import Share
 from feedline.ops.stacking import Padder, Stacker, as_array
-from feedline.runtime.cursor import NodeCursor
+from feedline.runtime.cursor import first_row, plan_for
 from feedline.runtime.iterator import DatasetIterator
-from feedline.runtime.session import Session
 from feedline.sources.generator import Generator
 
 _MOST_SAMPLED, _SAMPLING_SECONDS = 64, 0.2
@@ -30,17 +26,14 @@ _MOST_SAMPLED, _SAMPLING_SECONDS = 64, 0.2
 
 def preview(root: Node, options: Options) -> Node:
     """The plan, with its functions traced as far as that can be done without running unproved code."""
-    planned = plan(bind(root, options).node, options)
+    planned = plan_for(bind(root, options).node, options)
     waiting = [planned]
     while waiting:
         node = waiting.pop()
-        if not node.pure:
+        if node.pure:
+            first_row(node, options)
+        else:
             waiting += node.inputs
-            continue
-        session = Session(options, Meter())
-        with contextlib.closing(NodeCursor(session, node)) as cursor:
-            cursor.pull(1)
-        session.join()
     return planned
 
 

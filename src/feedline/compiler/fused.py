@@ -1,0 +1,179 @@
+"""Fused operators: consecutive pure maps and batches, run as programs on whole columns where they can be.
+
+The operators' own `apply`, one element at a time, is the reference. Whatever a program cannot do, an
+element with an error included, is left to that.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from feedline.compiler.program import Mismatch, Program
+from feedline.compiler.tracer import BadExample, layout_of, trace
+from feedline.core.chunk import Chunk, concatenate, scatter
+from feedline.core.counters import Meter, meter_in_use
+from feedline.core.function import Proof
+from feedline.core.node import Calling, Node, Transform, node_class
+from feedline.ops.batch import Batch
+from feedline.ops.map import Map
+
+_MOST_LAYOUTS = 32
+_MOST_MISSES = 4
+_FEWEST_TO_HALVE = 32  # rows of a chunk that holds an error
+
+
+@dataclass(eq=False)
+class Refusal:
+    reason: str
+    proofs: list[Proof]
+
+    def holds(self) -> bool:
+        return all(proof.holds() for proof in self.proofs)
+
+
+@dataclass(eq=False)
+class Compiled:
+    """What tracing gave, by the first operator and the layout of its input."""
+
+    programs: dict[tuple[int, int, Hashable], Program | Refusal] = field(default_factory=dict)
+    rows_seen: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@node_class
+class Fused(Transform):
+    fused: tuple[Transform, ...]
+    # Rows to do one by one before tracing, where a dataset may be too short to be worth it.
+    patience: int = 0
+
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        return self.fused
+
+    def label(self) -> str:
+        return " → ".join(part.label() for part in self.fused)
+
+    @cached_property
+    def fan_in(self) -> int:  # type: ignore[override]
+        return int(np.prod([part.fan_in for part in self.fused]))
+
+    def output_length(self, rows: int) -> int:
+        for part in self.fused:
+            rows = part.output_length(rows)
+        return rows
+
+    @property
+    def reads_ahead(self) -> bool:
+        return any(part.reads_ahead for part in self.fused)
+
+    @cached_property
+    def varies(self) -> bool:
+        return self.input.varies or any(isinstance(part, Calling) for part in self.fused)
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        # Notes are shared by all bound copies of a node, so theirs tell these operators from others.
+        key = "compiled", *[id(part.notes) for part in self.fused]
+        return self.notes.setdefault(key, Compiled())  # type: ignore[no-any-return]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "compiled"}
+
+    def apply(self, chunk: Chunk, turn: int) -> Chunk:
+        meter, index = meter_in_use(), 0
+        self.compiled.rows_seen += len(chunk)
+        while index < len(self.fused) and len(chunk):
+            chunk, index = self._advance(chunk, index, len(self.fused), turn, meter)
+        return chunk
+
+    def _advance(self, chunk: Chunk, index: int, stop: int, turn: int, meter: Meter) -> tuple[Chunk, int]:
+        """The chunk after one or more of the operators from `index` to `stop`, and the index of the next."""
+        if chunk.failed or self.compiled.rows_seen < self.patience:
+            return self._around_failures(chunk, index, turn, meter), index + 1
+        if not (self.input.plain or chunk.is_plain()):
+            return self._by_reference(chunk, index, turn, meter), index + 1
+        chunk = chunk.columnar()
+        program = self._program(chunk, index, stop, turn)
+        if program is None:
+            return self._by_reference(chunk, index, turn, meter), index + 1
+        parts = self.fused[index : index + program.span]
+        try:
+            result = chunk.with_data(program.run(chunk, parts, turn, meter))
+            program.misses = 0
+        except Exception as error:
+            program.misses += isinstance(error, Mismatch)
+            if program.batch_at is not None:
+                return self._advance(chunk, index, index + max(1, program.batch_at), turn, meter)
+            end = index + program.span
+            return self._after_error(chunk, index, end, turn, meter, isinstance(error, Mismatch)), end
+        if program.batch_at is not None:
+            result = self._by_reference(result, index + program.batch_at, turn, meter)
+        for number, part in enumerate(parts):
+            if number != program.batch_at:
+                below_batch = program.batch_at is not None and number > program.batch_at
+                counters = meter.of(part)
+                counters.elements += len(result if below_batch else chunk)
+                counters.bytes += program.result_bytes[number] * len(chunk)
+        return result, index + program.span
+
+    def _program(self, chunk: Chunk, index: int, stop: int, turn: int) -> Program | None:
+        if not any(isinstance(part, Map) for part in self.fused[index:stop]):
+            return None
+        compiled, key = self.compiled, (index, stop, layout_of(chunk))
+        found = compiled.programs.get(key)
+        if found is None or not found.holds():
+            with compiled.lock:
+                if compiled.programs.get(key) is found:
+                    self._trace(chunk, key, turn)
+                found = compiled.programs.get(key)
+        if isinstance(found, Program) and found.misses >= _MOST_MISSES:
+            if found.span > 1:
+                return self._program(chunk, index, index + (found.batch_at or 1), turn)
+            compiled.programs[key] = Refusal("it reads the shapes of values, which differ", found.proofs)
+        return found if isinstance(found, Program) else None
+
+    def _trace(self, chunk: Chunk, key: tuple[int, int, Hashable], turn: int) -> None:
+        programs, parts = self.compiled.programs, self.fused[key[0] : key[1]]
+        programs.pop(key, None)
+        if len(programs) < _MOST_LAYOUTS * len(self.fused):
+            try:
+                traced = trace(parts, chunk, turn)
+            except BadExample:
+                return
+            proofs = [part.notes["proof"] for part in parts if "proof" in part.notes]
+            programs[key] = Refusal(traced, proofs) if isinstance(traced, str) else traced
+
+    def _by_reference(self, chunk: Chunk, index: int, turn: int, meter: Meter) -> Chunk:
+        watch, part = meter.start(), self.fused[index]
+        result = part.apply(chunk, turn)
+        meter.stop(watch, part).count(result)
+        return result
+
+    def _around_failures(self, chunk: Chunk, index: int, turn: int, meter: Meter) -> Chunk:
+        failed = chunk.failures()
+        if isinstance(self.fused[index], Batch) or not chunk.failed or (~failed).sum() < _FEWEST_TO_HALVE:
+            return self._by_reference(chunk, index, turn, meter)
+        good, bad = np.flatnonzero(~failed), np.flatnonzero(failed)
+        result, _ = self._advance(chunk.take(good), index, index + 1, turn, meter)
+        return scatter([result, chunk.take(bad)], [good, bad])
+
+    def _after_error(
+        self, chunk: Chunk, index: int, end: int, turn: int, meter: Meter, all_rows: bool
+    ) -> Chunk:
+        """Closes in on the rows at fault, so that the others still run as columns."""
+        if all_rows or len(chunk) < _FEWEST_TO_HALVE:
+            for number in range(index, end):
+                chunk = self._by_reference(chunk, number, turn, meter)
+            return chunk
+        pieces, size = [], -(-len(chunk) // 8)
+        for start in range(0, len(chunk), size):
+            piece, number = chunk.take(slice(start, start + size)), index
+            while number < end:
+                piece, number = self._advance(piece, number, end, turn, meter)
+            pieces.append(piece)
+        return concatenate(pieces)

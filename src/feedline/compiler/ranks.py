@@ -1,0 +1,65 @@
+"""Moves `for_rank`'s cut above the maps, so that a rank reads and computes only its own rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from feedline.compiler.stages import Fetch, Indices, beside
+from feedline.compiler.tracer import BadExample, trace
+from feedline.core.chunk import Chunk
+from feedline.core.node import Node
+from feedline.ops.batch import Batch
+from feedline.ops.map import Map
+from feedline.ops.prefetch import Prefetch
+from feedline.ops.rank import JoinTail, OwnRows, Share, Steps
+from feedline.ops.stacking import Stacker
+
+# Computes a pure node's first element. It takes the runtime, which the compiler does not know.
+FirstRow = Callable[[Node], Chunk | None]
+
+
+def compute_own_rows(node: Node, first_row: FirstRow) -> Node | None:
+    if not isinstance(node, Share) or node.world == 1 or not isinstance(steps := node.input, Steps):
+        return None
+    after, batch = _skippable_above(steps.input)
+    # Padding depends on the other ranks' rows.
+    if not isinstance(batch, Batch) or type(batch.stacker) is not Stacker or batch.size < node.world:
+        return None
+    before, source = _skippable_above(batch.input)
+    if not _works_row_by_row(batch, after, first_row):
+        return None
+    size = len(range(node.rank, batch.size, node.world))
+    by_position = source.seekable and source.pure
+    rows: Node = Indices(source, **beside(steps)) if by_position else source
+    rows = own = OwnRows(
+        steps.changed(input=rows, of_batch=batch), node.rank, node.world, size, **beside(node)
+    )
+    if by_position:
+        rows = Fetch(rows, source, **beside(source))
+    own_batch = batch.changed(size=size, drop_remainder=False)
+    for operator in [*before, own_batch, *after]:
+        rows = operator.with_inputs([rows])
+    return JoinTail(rows, own.longer_steps, **beside(node))
+
+
+def _skippable_above(node: Node) -> tuple[list[Node], Node]:
+    """The maps that end at `node`, in order, and their input."""
+    maps: list[Node] = []
+    while node.skippable:
+        maps.insert(0, node)
+        node = node.inputs[0]
+    return maps, node
+
+
+def _works_row_by_row(batch: Batch, after: Sequence[Node], first_row: FirstRow) -> bool:
+    maps = [node for node in after if not isinstance(node, Prefetch)]
+    if not maps:
+        return True
+    if not batch.input.pure or not all(isinstance(node, Map) and node.compilable for node in maps):
+        return False
+    example = first_row(batch.input)
+    try:
+        program = example and not example.failed and trace([batch, *maps], example.columnar(), 0)
+    except BadExample:
+        return False
+    return getattr(program, "span", 0) == 1 + len(maps)
