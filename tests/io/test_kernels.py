@@ -22,6 +22,10 @@ def test_fuzz_with_bounds_checks():
     run(Path(__file__).with_name("fuzz_parsers.py"), "300", NUMBA_BOUNDSCHECK="1")
 
 
+def test_fuzz_text_and_tar_with_bounds_checks():
+    run(Path(__file__).with_name("fuzz_text.py"), "120", "0", NUMBA_BOUNDSCHECK="1")
+
+
 PORTABLE = """
 import sys
 import numpy as np

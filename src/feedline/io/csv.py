@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, types
@@ -18,7 +19,7 @@ from feedline.core import tree
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.io import csv_layout, tables
-from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines
+from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines, joined
 from feedline.io.tables import Choices, Field
 
 _GAPS = tuple(csv.ConvertOptions().null_values)
@@ -87,7 +88,7 @@ class CsvFormat:
         wanted = {field.name: _parsed_type(field) for field in self.fields if field.name in present}
         wanted |= dict.fromkeys(self.padding & present, pa.null())
         try:
-            table = self._read(tables.arrow_text(rows), names, wanted)
+            table = self._read(_arrow_text(rows), names, wanted)
         except pa.ArrowInvalid as error:
             raise self._explained(str(error), names) from None
         if len(table) != len(rows):
@@ -169,7 +170,7 @@ class CsvFormat:
         rows = first_lines(path, header.end, dialect, size=tables.SAMPLED_BYTES)[0]
         wanted = choices.names(dict.fromkeys(header.names), path)
         # The rows that are not UTF-8 raise in their own places.
-        text = pa.py_buffer(_text(tables.arrow_text(rows).to_pybytes()).encode())
+        text = pa.py_buffer(_text(_arrow_text(rows).to_pybytes()).encode())
         texts = form._read(text, header.names, dict.fromkeys(wanted, pa.string()), lenient=True)
         if len(rows) and not len(texts):
             form.parse(rows.take(slice(1)), header.names)
@@ -226,6 +227,16 @@ def _parsed_type(field: Field) -> Any:
     if field.widened_from == pa.bool_():
         return pa.bool_()
     return pa.float32() if field.type == pa.float16() else field.type
+
+
+def _arrow_text(rows: Bytes) -> Any:
+    """Rows in Arrow's own memory, which its threads can let go of without the GIL."""
+    buffer = pa.allocate_buffer(1 + int(rows.lengths.sum()) + len(rows))
+    text = np.frombuffer(buffer, np.uint8)
+    # An empty line goes first, since Arrow refuses empty input and would drop a BOM from the first row alone.
+    text[0] = ord("\n")
+    joined(rows, text[1:])
+    return buffer
 
 
 def _text(row: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Parses lines of JSON into columns. Arrow parses flat values; nested ones are Python's own."""
+"""Parses lines of JSON into columns. Flat values go through Arrow; nested ones are Python's own."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
 from pyarrow import types
 
-from feedline.core import tree
-from feedline.core.columns import Bytes, Objects
+from feedline.core import buffers, tree
+from feedline.core.columns import Array, Bytes, Objects
 from feedline.core.errors import DataError
 from feedline.io import tables
 from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines
 from feedline.io.tables import Choices, Field
+from feedline.kernels.cpu import json_values
 
 MOST_KEYS = 10_000
 
@@ -30,44 +30,40 @@ class JsonFormat:
     fields: tuple[Field, ...] = ()
     takes_all: bool = True
 
-    @cached_property
-    def _flat(self) -> list[Field]:
-        return [field for field in self.fields if field.type is not None]
-
     def parse(self, rows: Bytes) -> dict[str, tree.Tree]:
-        columns: dict[str, tree.Tree] = {}
-        has_nested = len(self._flat) < len(self.fields)
-        if has_nested:
-            objects = [self._checked(_load(line)) for line in rows.rows()]
-            for field in self.fields:
-                if field.type is None:
-                    columns[field.name] = Objects([_value(each, field) for each in objects])
-        # Arrow would take a bare null for a row.
-        for line in rows.take(np.flatnonzero(rows.values[rows.starts] != ord("{"))).rows():
-            _load(line)
-        if self._flat:
-            columns |= tables.columns_of(self._read(rows, self.takes_all and not has_nested), self._flat)
-        return {field.name: columns[field.name] for field in self.fields}
+        """Raises DataError unless all the rows are good, and for one row says why."""
+        try:
+            values = self._in_bulk(rows)
+        except (ValueError, RecursionError, pa.ArrowException):
+            if len(rows) > 1:
+                raise DataError("some line is unusual") from None
+            line = self._checked(_load(rows.rows()[0]))
+            values = {field.name: _single(line.get(field.name), field) for field in self.fields}
+        return {field.name: _column(values[field.name], field) for field in self.fields}
 
-    def _read(self, rows: Bytes, refuses_others: bool) -> Any:
-        text = tables.arrow_text(rows)
-        schema = pa.schema(
-            [(field.name, _parsed_type(field.type, field.widened_from)) for field in self._flat]
-        )
-        with contextlib.suppress(pa.ArrowException):
-            table = pyarrow.json.read_json(
-                text,
-                pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**31 - 1)),
-                pyarrow.json.ParseOptions(schema, False, "error" if refuses_others else "ignore"),
-            )
-            table.validate(full=True)
-            if len(table) == len(rows):
-                return table
-        # Python's parser takes the NaN and Infinity that Python writes, and can say what else is wrong.
-        objects = [self._checked(_load(line)) for line in rows.rows()]
-        return pa.table(
-            {field.name: _array([each.get(field.name) for each in objects], field) for field in self._flat}
-        )
+    def _in_bulk(self, rows: Bytes) -> dict[str, Any]:
+        """For each field, an Arrow array, or a list of Python's values."""
+        found = np.zeros((len(self.fields), 2, len(rows)), np.int64)
+        key_room = np.empty(int(rows.lengths.max()), np.uint8)
+        if not json_values.find_values(
+            rows.values, rows.starts, rows.stops, *self._packed_names, self.takes_all, key_room, found
+        ):
+            raise ValueError
+        values = {}
+        for field, (starts, stops) in zip(self.fields, found):
+            texts = Bytes(rows.values, starts, stops)
+            if field.type is None:
+                values[field.name] = json.loads(
+                    f"[{b','.join(text or b'null' for text in texts.rows()).decode()}]"
+                )
+            else:
+                values[field.name] = _arrow_array(texts, _parsed_type(field.type, field.widened_from))
+        return values
+
+    @cached_property
+    def _packed_names(self) -> tuple[Array, Array]:
+        names = Bytes.pack([field.name.encode(errors="surrogatepass") for field in self.fields])
+        return names.values, np.append(0, names.stops)
 
     @cached_property
     def _names(self) -> set[str]:
@@ -137,10 +133,30 @@ def _load(line: bytes) -> dict[str, Any]:
     return value
 
 
-def _value(values: dict[str, Any], field: Field) -> Any:
-    value = values.get(field.name)
+def _arrow_array(texts: Bytes, kind: Any) -> Any:
+    """The values that these stretches of JSON spell."""
+    lengths = texts.lengths
+    size, present = int(lengths.sum()), pa.py_buffer(np.packbits(lengths > 0, bitorder="little"))
+    if tables.is_list(kind):
+        edges, items = np.empty(len(texts) + 1, np.int32), buffers.empty((2, size // 2), np.int64)
+        if size >= 2**32 or not json_values.find_items(texts.values, texts.starts, texts.stops, edges, items):
+            raise ValueError
+        values = _arrow_array(Bytes(texts.values, *items[:, : edges[-1]]), kind.value_type)
+        return pa.Array.from_buffers(kind, len(texts), [present, pa.py_buffer(edges)], children=[values])
+    spelling = {pa.string(): json_values.TEXT, pa.bool_(): json_values.BOOLEAN}.get(kind, json_values.NUMBER)
+    offsets, data = np.empty(len(texts) + 1, np.int64), buffers.empty((size,), np.uint8)
+    if not json_values.copy_values(texts.values, texts.starts, texts.stops, spelling, data, offsets):
+        raise ValueError
+    parts = [present, pa.py_buffer(offsets), pa.py_buffer(data)]
+    # The cast checks that text is UTF-8, and that numbers are well formed and fit.
+    return pa.Array.from_buffers(pa.large_binary(), len(texts), parts).cast(kind)
+
+
+def _column(values: Any, field: Field) -> tree.Tree:
+    if field.type is not None:
+        return tables.to_column(values, field)
     # Each row gets a default of its own, since a function may edit it.
-    return copy.deepcopy(field.default) if value is None and field.default is not None else value
+    return Objects([copy.deepcopy(field.default) if value is None else value for value in values])
 
 
 def _field(name: str, values: list[Any], choices: Choices) -> Field:
@@ -183,13 +199,15 @@ def _parsed_type(kind: Any, widened_from: Any) -> Any:
     return kind if types.is_integer(kind) or types.is_boolean(kind) else pa.string()
 
 
-def _array(values: list[Any], field: Field) -> Any:
+def _single(value: Any, field: Field) -> Any:
+    """What `_in_bulk` would give for this one value."""
+    if field.type is None:
+        return [value]
     kind = _parsed_type(field.type, field.widened_from)
-    for value in values:
-        if not _fits(value, kind):
-            raise tables.misfit(field, excerpt(value))
+    if not _fits(value, kind):
+        raise tables.misfit(field, excerpt(value))
     try:
-        return pa.array([_rounded(value) for value in values] if _has_floats(kind) else values, kind)
+        return pa.array([_rounded(value) if _has_floats(kind) else value], kind)
     except (OverflowError, UnicodeError) as error:
         raise tables.misfit(field, f"this value ({error})") from None
 

@@ -15,7 +15,6 @@ from pyarrow import types
 from feedline.core import tree
 from feedline.core.columns import Bytes, Column, Dense, Objects, Ragged
 from feedline.core.errors import DataError
-from feedline.io.lines import joined
 
 # How much of the first file decides the types.
 SAMPLED_BYTES = 1 << 20
@@ -133,7 +132,7 @@ def columns_of(table: Any, fields: Sequence[Field]) -> dict[str, tree.Tree]:
     """An Arrow table or batch as columns. Raises DataError if any row does not fit."""
     arrays = dict(zip(table.schema.names, table.columns))
     return {
-        field.name: _column(
+        field.name: to_column(
             _whole(arrays[field.name]) if field.name in arrays else pa.nulls(len(table)), field
         )
         for field in fields
@@ -159,16 +158,6 @@ def good_and_bad(
                 continue
             result = error.with_traceback(None)
         yield stop - start, result
-
-
-def arrow_text(rows: Bytes) -> Any:
-    """Lines in Arrow's own memory, which its threads can let go of without the GIL."""
-    buffer = pa.allocate_buffer(1 + int(rows.lengths.sum()) + len(rows))
-    text = np.frombuffer(buffer, np.uint8)
-    # An empty line goes first, since Arrow refuses empty input and would drop a BOM from the first row alone.
-    text[0] = ord("\n")
-    joined(rows, text[1:])
-    return buffer
 
 
 def _listed(names: Collection[str]) -> str:
@@ -243,7 +232,7 @@ def _is_number(kind: Any) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
-def _column(array: Any, field: Field) -> tree.Tree:
+def to_column(array: Any, field: Field) -> tree.Tree:
     kind, default = field.type, field.default
     if kind is None:
         return Objects([default if value is None else value for value in array.to_pylist()])
@@ -261,12 +250,13 @@ def _convert(array: Any, field: Field) -> tree.Tree:
     kind = array.type
     if _is_number(kind):
         return Dense(_numbers(array, field))
+    # Text goes into object arrays, as it does in a batch, so that batching has nothing left to do.
     if types.is_dictionary(kind) and len(array.dictionary) <= len(array):
         texts = np.append(array.dictionary.to_numpy(zero_copy_only=False), np.array([None]))
         indices = array.indices.fill_null(-1) if array.null_count else array.indices
-        return Objects(texts.take(indices.to_numpy()).tolist())
+        return Dense(texts.take(indices.to_numpy()))
     if types.is_string(kind) or types.is_dictionary(kind):
-        return Objects(array.cast(pa.string()).to_numpy(zero_copy_only=False).tolist())
+        return Dense(array.cast(pa.string()).to_numpy(zero_copy_only=False))
     if types.is_binary(kind):
         _, offsets, data = array.buffers()
         edges = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset).astype(np.int64)
