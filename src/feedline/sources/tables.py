@@ -50,7 +50,8 @@ class _Parse(Transform):
 
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
         if not chunk.failed:
-            return chunk_of(self.parse(chunk.columnar().data), chunk.tags, self).with_mark(chunk.mark)
+            data = chunk.columnar().data if isinstance(chunk.data, Objects) else chunk.data
+            return chunk_of(self.parse(data), chunk.tags, self).with_mark(chunk.mark)
         parts, done = [], 0
         for failed, rows in itertools.groupby(chunk.rows(), lambda row: type(row) is Failure):
             part = chunk.take(slice(done, done := done + len(list(rows))))

@@ -66,6 +66,8 @@ def _text_end(data: Span, at: int, stop: int) -> int:
 @inline
 def _value_end(data: Span, at: int, stop: int) -> int:
     """Of a list or an object, only the quotes and the number of brackets are checked."""
+    if 0 <= at < stop and load8(data, at) == _QUOTE:
+        return _text_end(data, at, stop)
     start, depth = at, 0
     while 0 <= at < stop:
         byte = load8(data, at)
@@ -113,14 +115,15 @@ def _store_utf8(out: Span, to: int, code: int) -> int:
 @inline
 def _copy_text(data: Span, at: int, stop: int, out: Span, to: int) -> int:
     """Writes the text between the quotes, which is never longer without its escapes. Returns its end."""
-    if load8(data, at) != _QUOTE or _text_end(data, at, stop) != stop:
+    if load8(data, at) != _QUOTE:
         return GAVE_UP
     at, stop = at + 1, stop - 1
     while at < stop:
-        end = at
-        while end < stop and not peek_matches(data, end, _BACKSLASH):
+        end, marks = at, peek_matches(data, at, _BACKSLASH)
+        while not marks and end + 64 < stop:
             end += 64
-        end = min(stop, end + trailing_zeros(peek_matches(data, end, _BACKSLASH))) if end < stop else stop
+            marks = peek_matches(data, end, _BACKSLASH)
+        end = min(stop, end + trailing_zeros(marks))
         copy_bytes(out, to, data, at, end - at)
         at, to = end, to + end - at
         if at == stop:
