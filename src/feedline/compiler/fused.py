@@ -81,6 +81,13 @@ class Fused(Transform):
         key = "compiled", *[id(part.notes) for part in self.fused]
         return self.notes.setdefault(key, Compiled())  # type: ignore[no-any-return]
 
+    @property
+    def runs_per_element(self) -> bool:
+        refusals = [
+            key[0] for key, found in list(self.compiled.programs.items()) if isinstance(found, Refusal)
+        ]
+        return any(isinstance(self.fused[index], Map) for index in refusals)
+
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "compiled"}
 

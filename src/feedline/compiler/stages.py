@@ -78,14 +78,17 @@ class Work(Node):
         return math.prod(step.fan_in for step in self.steps)
 
     @cached_property
-    def members(self) -> list[Node]:
-        """The operators inside, as the user wrote them."""
-        nodes = [
+    def operators(self) -> list[Node]:
+        return [
             node
             for step in self.steps
             for node in (step.target.walk() if isinstance(step, Fetch) else [step])
         ]
-        return [part for node in nodes for part in node.parts]
+
+    @cached_property
+    def members(self) -> list[Node]:
+        """The operators as the user wrote them."""
+        return [part for node in self.operators for part in node.parts]
 
     @cached_property
     def functions(self) -> list[Calling]:

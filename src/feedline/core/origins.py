@@ -31,3 +31,16 @@ def locate(origin: int) -> tuple[str | None, int | None]:
     files = _entries[number]
     assert files is not None
     return (files, record) if isinstance(files, str) else (files[record], None)
+
+
+def known() -> list[str | Sequence[str] | None]:
+    """The numbering so far, for a worker that reads some of these files."""
+    return list(_entries)
+
+
+def adopt(entries: list[str | Sequence[str] | None]) -> None:
+    with _lock:
+        if entries != _entries[: len(entries)]:
+            _entries[:] = entries
+            _numbers.clear()
+            _numbers.update({files: number for number, files in enumerate(entries) if files is not None})

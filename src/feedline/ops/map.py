@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Dense, Objects
@@ -25,7 +25,6 @@ class Map(Calling, Transform):
 
     name = "map"
     keeps_rows = True
-    thread_safe: ClassVar[bool] = True
 
     def bound(self, options: Options) -> Self:
         if options.debug:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Protocol
 
 from feedline.compiler.stages import Stage
 from feedline.core.chunk import Chunk
+from feedline.runtime.local import LocalPool
 from feedline.runtime.session import Session
 from feedline.runtime.tuner import Tuner
 
@@ -30,23 +30,3 @@ class Pool(Protocol):
 
 def pool_for(stage: Stage, session: Session, tuner: Tuner) -> Pool:
     return (stage.pool or LocalPool)(stage, session, tuner)
-
-
-class LocalPool:
-    name = "threads"
-    holds_gil = False
-
-    def __init__(self, stage: Stage, session: Session, tuner: Tuner) -> None:
-        self._stage, self._session, self._tuner = stage, session, tuner
-
-    @property
-    def workers(self) -> int:
-        return self._tuner.workers if self._stage.work.thread_safe else 1
-
-    def run(self, chunk: Chunk, turn: int) -> tuple[Chunk, float | None]:
-        within_budget = not self._tuner.may_wait and not self._tuner.fixed
-        with self._session.core_permits if within_budget else contextlib.nullcontext():
-            return self._stage.work.apply(chunk, turn), None
-
-    def close(self) -> None:
-        pass

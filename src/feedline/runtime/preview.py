@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.compiler.bind import bind
+from feedline.compiler.stages import Stage
 from feedline.core import ownership, tree
 from feedline.core.node import Node, Pipeline
 from feedline.core.options import Options
@@ -19,6 +20,7 @@ from feedline.ops.rank import Share
 from feedline.ops.stacking import Padder, Stacker, as_array
 from feedline.runtime.cursor import first_row, plan_for
 from feedline.runtime.iterator import DatasetIterator
+from feedline.runtime.local import expected_placement
 from feedline.sources.generator import Generator
 
 _MOST_SAMPLED, _SAMPLING_SECONDS = 64, 0.2
@@ -34,6 +36,14 @@ def preview(root: Node, options: Options) -> Node:
             first_row(node, options)
         else:
             waiting += node.inputs
+    for node in planned.walk():
+        if (
+            isinstance(node, Stage)
+            and node.pool is None
+            and node.work.steps
+            and "placement" not in node.notes
+        ):
+            node.notes["placement"] = expected_placement(node)
     return planned
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from feedline.core.node import MOST_ROWS
 
 MOST_WORKERS = 512
+THREAD_TASK_SECONDS = 0.004
 _FIRST_WORKERS = 4  # until it is known how large the results are
 _TASK_BYTES = 8 << 20
 # A chunk holds no more than the consumer uses in this time, so little is computed long before it is needed.
@@ -40,14 +41,16 @@ class Tuner:
         self.cores, self.fixed, self.may_wait = cores, workers, may_wait
         self.most_workers = workers or (MOST_WORKERS if may_wait else cores)
         self.most_rows = max(1, MOST_ROWS // fan_in)
-        self.task_seconds = 0.004
+        self.task_seconds = THREAD_TASK_SECONDS
         self.workers = workers or min(self.most_workers, _FIRST_WORKERS)
         self.rows = 1
         self.tasks_each = 2
         # Smoothed costs of one output row.
         self.row_seconds = self.row_bytes = self.consumer_seconds = 0.0
-        # Cores that the workers kept busy in the last period, if the consumer was waiting for them.
-        self.starved_cores: float | None = None
+        # From the last review.
+        self.rate = self.cores_used = 0.0
+        self.is_starved = False  # the consumer waited, with the workers busy
+        self.is_settling = True
         self._period: _Period | None = None
         self._trial: tuple[int, float] | None = None  # the workers and rate before the last increase
         self._ceiling, self._ceiling_until, self._patience = self.most_workers, 0.0, 1.0
@@ -57,9 +60,16 @@ class Tuner:
         """Tasks that may be running or waiting for the consumer."""
         return self.workers * self.tasks_each
 
+    @property
+    def fails_to_scale(self) -> bool:
+        """The work computes, and more workers no longer help, though cores are left."""
+        possible = min(self.cores, self.fixed or self.cores)
+        return self.is_starved and not self.is_settling and 0.45 < self.cores_used < 0.7 * possible
+
     def restart(self, most_workers: int | None = None, task_seconds: float | None = None) -> None:
         """A new pass begins, or the work moves to another kind of pool. What was learned stays."""
-        self._period = self._trial = self.starved_cores = None
+        self._period = self._trial = None
+        self.is_settling = True
         self.task_seconds = task_seconds or self.task_seconds
         if most_workers is not None:
             self.most_workers = self._ceiling = self.fixed or most_workers
@@ -104,7 +114,9 @@ class Tuner:
         starved = period.waited > _STARVED * seconds
         saturated = busy_workers > 0.6 * self.workers
         cpu_share = min(1.0, period.cpu / max(period.wall, 1e-9))
-        self.starved_cores = busy_workers * cpu_share if starved and saturated else None
+        self.cores_used, self.is_starved = busy_workers * cpu_share, starved and saturated
+        self.rate = busy_workers * period.rows / max(period.wall, 1e-9)
+        self.is_settling = False
         if starved and period.stalled:
             # One slow task held up those behind it, or the consumer comes in bursts.
             self.tasks_each = min(_DEEPEST, 2 * self.tasks_each)
@@ -132,7 +144,7 @@ class Tuner:
         if wanted > self.workers:
             # Up to the budget, computing work needs no trial: a busy machine would only spoil it.
             self._trial = (self.workers, rate) if wanted > self.cores else None
-            self.workers = wanted
+            self.workers, self.is_settling = wanted, True
 
 
 def _smoothed(old: float, new: float, trusted: bool) -> float:

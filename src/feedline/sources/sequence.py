@@ -41,8 +41,11 @@ class Items:
 @node_class
 class Lookup(Map):
     name = "from_sequence"
-    # Such objects are written for DataLoader, and often keep a file position or a handle in themselves.
-    thread_safe = False
+
+    @property
+    def thread_safe(self) -> bool:
+        # Others are written for DataLoader, and often keep a file position or a handle in themselves.
+        return type(getattr(self.function, "sequence", None)) in (list, tuple, range, np.ndarray, np.memmap)
 
     @property
     def skippable(self) -> bool:

@@ -1,0 +1,179 @@
+"""Pickling for workers in other processes.
+
+The user's own modules go by value, so that a worker sees them as they are now and need not be able to import
+them. A class that was sent comes back as itself, and an error keeps its type and the text of its traceback.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import mmap
+import pickle
+import sys
+import threading
+import traceback
+import types
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from feedline.core.modules import is_user_module
+
+_SMALLEST_BUFFER = 1 << 14
+_registering = threading.Lock()
+_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_received_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+
+
+class NotPortable(TypeError):
+    """A function, an element or a result cannot go to another process."""
+
+
+class Pickled(NamedTuple):
+    payload: Any
+    buffers: Sequence[Any]  # the memory of large arrays, which is not copied into the payload
+
+
+def dump(
+    value: Any, *, from_worker: bool = False, same_host: bool = False, apart: Sequence[Any] = ()
+) -> Pickled:
+    """The values in `apart` are left out, and have to be given to `load`."""
+    pickler = _Pickler(from_worker, same_host)
+    if apart:
+        numbers = {id(item): number for number, item in enumerate(apart)}
+        pickler = type("_Apart", (_Pickler,), {"persistent_id": lambda _, item: numbers.get(id(item))})(
+            from_worker, same_host
+        )
+    try:
+        with pickler.cleanup:
+            # The list of classes is filled while the value is pickled.
+            pickler.dump((value, pickler.classes))
+    except Exception as error:
+        raise NotPortable(f"{type(error).__name__}: {error}") from error
+    return Pickled(pickler.file.getvalue(), pickler.buffers)
+
+
+def load(pickled: Pickled, apart: Sequence[Any] = ()) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Any:
+            return apart[number]
+
+    try:
+        if apart:
+            value, classes = Unpickler(io.BytesIO(pickled.payload), buffers=pickled.buffers).load()
+        else:
+            value, classes = pickle.loads(pickled.payload, buffers=pickled.buffers)
+    except Exception as error:
+        raise NotPortable(f"{type(error).__name__}: {error}") from error
+    _received_classes.update(classes)
+    return value
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, from_worker: bool, same_host: bool) -> None:
+        self.file = io.BytesIO()
+        self.buffers: list[memoryview] = []
+        self.classes: list[tuple[type, int]] = []
+        self.from_worker, self.same_host = from_worker, same_host
+        self.cleanup = contextlib.ExitStack()
+        self.registered = False
+        buffers = self.buffers
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            if (raw := buffer.raw()).nbytes >= _SMALLEST_BUFFER:
+                buffers.append(raw)
+            return raw.nbytes < _SMALLEST_BUFFER
+
+        super().__init__(self.file, protocol=5, buffer_callback=stays_inside)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return (self.same_host and _mapped(value)) or NotImplemented
+        if isinstance(value, BaseException):
+            return _reduce_error(value)
+        if self.from_worker:
+            if isinstance(value, type) and value in _received_classes:
+                return _sent_class, (_received_classes[value],)
+        elif isinstance(value, type | types.FunctionType | types.ModuleType) and is_user_module(
+            _module_of(value)
+        ):
+            if not self.registered:
+                self.registered = True
+                self.cleanup.enter_context(_user_modules_by_value())
+            if isinstance(value, type):
+                _sent_classes[id(value)] = value
+                self.classes.append((value, id(value)))
+        return super().reducer_override(value)
+
+
+def _module_of(value: Any) -> str | None:
+    return value.__name__ if isinstance(value, types.ModuleType) else value.__module__  # type: ignore[no-any-return]
+
+
+def _sent_class(number: int) -> type:
+    return _sent_classes[number]
+
+
+@contextlib.contextmanager
+def _user_modules_by_value() -> Iterator[None]:
+    with _registering:
+        already = cloudpickle.list_registry_pickle_by_value()
+        modules = [
+            module
+            for name, module in sys.modules.copy().items()
+            if type(module) is types.ModuleType and module.__name__ == name and name not in already
+            if is_user_module(name)
+        ]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            yield
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _mapped(array: np.ndarray[Any, Any]) -> Any:
+    """An array in a mapped file is mapped again, not read and copied."""
+    owner: Any = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if not isinstance(owner.base, mmap.mmap) or not getattr(owner, "filename", None) or owner.mode == "c":
+        return None
+    offset = owner.offset + array.ctypes.data - owner.ctypes.data
+    return _map_again, (str(owner.filename), offset, array.shape, array.strides, array.dtype)
+
+
+def _map_again(path: str, offset: int, shape: Any, strides: Any, dtype: Any) -> Any:
+    return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)
+
+
+def _reduce_error(error: BaseException) -> Any:
+    kind, state = type(error), dict(vars(error))
+    if error.__traceback__ is not None:
+        text = "".join(traceback.format_exception(error)).rstrip()
+        state["__notes__"] = [*state.get("__notes__", ()), f"In a worker process:\n{text}"]
+    state = {name: value for name, value in state.items() if _can_pickle(value)}
+    # A class whose constructor takes other arguments than it hands on cannot be called to make a copy.
+    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    args = tuple(arg if _can_pickle(arg) else repr(arg) for arg in base.__reduce__(error)[1])  # type: ignore[call-arg]
+    return _make_error, (kind, base, args, state)
+
+
+def _make_error(kind: Any, base: Any, args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+    error = base.__new__(kind, *args)
+    base.__init__(error, *args)
+    vars(error).update(state)
+    return error
+
+
+def _can_pickle(value: Any) -> bool:
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True
