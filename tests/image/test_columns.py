@@ -1,4 +1,4 @@
-"""What the engine relies on: rows do not affect each other, and fused calls give the bits of separate ones."""
+"""What the engine relies on: rows do not affect each other, and fusing calls changes no bit."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ im = fl.image
 FUNCTIONS = {
     "dilate": lambda x: im.dilate(x, 3),
     "blur": lambda x: im.gaussian_blur(x, 11, 0.8, p=0.5),
+    "drawn blur": lambda x: im.gaussian_blur(x, 11, (0.1, 0.8)),
     "affine": lambda x: im.random_affine(x, degrees=36, zoom=0.1, flip=True),
     "flip": im.random_flip,
     "resize": lambda x: im.resize(x, 20),

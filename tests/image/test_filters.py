@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 from image.support import DTYPES, SIZES, assert_close, assert_same, noise
-from scipy import ndimage
+from scipy import ndimage, stats
 
 import feedline as fl
 
@@ -48,3 +48,15 @@ def test_blur_with_p_blurs_that_share_and_leaves_the_rest():
     blurred = (result == fl.image.gaussian_blur(images, 11, 0.8)).all(axis=(1, 2, 3))
     assert 250 < blurred.sum() < 350
     assert_same(result[~blurred], images[~blurred])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_blur_draws_a_sigma_for_each_image(dtype):
+    images = noise((300, 15, 15, 3), dtype)
+    dots = np.zeros((300, 23, 23, 1), np.float32)
+    dots[:, 11, 11] = 1
+    taps = fl.image.gaussian_blur(dots, 11, (0.2, 2), seed=0)[:, 11, 11:13, 0].astype(float)
+    sigmas = np.sqrt(-0.5 / np.log(taps[:, 1] / taps[:, 0]))
+    assert stats.kstest(sigmas, stats.uniform(0.2, 1.8).cdf).pvalue > 0.01
+    for image, result, sigma in zip(images, fl.image.gaussian_blur(images, 11, (0.2, 2), seed=0), sigmas):
+        assert_close(result, cv2.GaussianBlur(image.astype(np.float32), (11, 11), sigma))

@@ -1,4 +1,4 @@
-"""Image functions. Each takes an HWC image or an NHWC batch, on its own or inside `map`, and draws per image."""
+"""Image functions. Each takes an HWC image or an NHWC batch, alone or in `map`, and draws per image."""
 
 from feedline.image.blur import gaussian_blur
 from feedline.image.colours import color_jitter, grayscale

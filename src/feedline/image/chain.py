@@ -115,7 +115,7 @@ def _transform(chain: Chain, images: Pictures, frames: Array, is_dense: bool, ou
         checks.image((1, 1, channels), dtype)
     scaling = chain.steps[-1].scaling(channels, dtype)
     sizes = frames[: 1 if is_dense else None, :, EXTENT].tolist()
-    shapes = [scaling.shape(*size, channels) if scaling else (*size, channels) for size in sizes]
+    shapes = [(channels, *size) if scaling and scaling.planar else (*size, channels) for size in sizes]
     column, targets = _results(shapes, scaling.dtype if scaling else dtype, len(frames), is_dense, out)
     if len(chain.steps) == 1 and chain.steps[0].decoding and images.decode_to(targets):
         return column

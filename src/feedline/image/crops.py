@@ -31,7 +31,7 @@ def crop(
     mask: Any = None,
     mask_fill: float | None = None,
 ) -> Any:
-    """The box of this size at `(top, left)`, which must lie in the image. With a `mask`, returns `(image, mask)`."""
+    """A box that lies within the image. With a `mask`, returns `(image, mask)`."""
     corner = whole_number("top", top, 0), whole_number("left", left, 0)
     size = checks.result_size((whole_number("height", height, 1), whole_number("width", width, 1)))
     return chain.call("crop", _Crop(size, None, corner), image, mask)
@@ -141,7 +141,8 @@ class _Window(Step):
         if room.min() < 0:
             height, width = sizes[room.min(axis=1).argmin()]
             raise ValueError(
-                f"a crop of {self.size[0]}×{self.size[1]} does not fit in an image of {height}×{width}; {advice}"
+                f"a crop of {self.size[0]}×{self.size[1]} does not fit in an image of {height}×{width}; "
+                + advice
             )
 
 

@@ -1,4 +1,4 @@
-"""Random erasing (Zhong and others, 2017)."""
+"""Random erasing, with torchvision's boxes."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ def random_erasing(
 ) -> Any:
     """Fills a random box of each image, with probability `p`, with a `value` or one for each channel.
 
-    `scale` bounds the box's share of the area and `ratio` its height over its width. `value="random"` is noise:
-    standard normal in floats, and uniform in integers.
+    `scale` bounds the box's share of the area and `ratio` its height over its width. `value="random"` is
+    noise: standard normal in floats, and uniform in integers.
     """
     if isinstance(value, str):
         checks.choice("value", value, ("random",))

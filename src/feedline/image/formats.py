@@ -26,7 +26,7 @@ _OTHER_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian els
 
 
 class _File(io.BytesIO):
-    """Refuses to run dry while pixels are read. Pillow lets that pass if anyone has set LOAD_TRUNCATED_IMAGES."""
+    """Refuses to run dry while pixels are read. Pillow would not, once LOAD_TRUNCATED_IMAGES is set."""
 
     is_strict = False
 
@@ -50,7 +50,8 @@ def read(data: bytes, options: Decoding, turn: int | None) -> Array:
         raise
     except UnidentifiedImageError:
         raise DataError(
-            f"not a JPEG, PNG, WebP, BMP, GIF or TIFF file, or its header is damaged; it starts with {data[:16]!r}"
+            "not a JPEG, PNG, WebP, BMP, GIF or TIFF file, or its header is damaged; "
+            f"it starts with {data[:16]!r}"
         ) from None
     except (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError) as error:
         raise DataError(f"the image file cannot be decoded: {error}") from error

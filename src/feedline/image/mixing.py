@@ -1,4 +1,4 @@
-"""mixup (Zhang and others, 2018) and CutMix (Yun and others, 2019). Each image is mixed with the one before it."""
+"""mixup and CutMix. Each image of a batch is mixed with the one before it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from feedline.core.draws import Draws
 from feedline.core.primitive import Primitive
 from feedline.image import checks
 
-# Takes the images, their output, the share of each that is to be its own, and a generator. Gives the true shares.
+# Takes the images, their output, the share that each is to keep, and a generator. Gives the true shares.
 _Mix = Callable[[Array, Array, Array, "np.random.Generator"], Array]
 
 
@@ -30,7 +30,7 @@ def mixup(
 ) -> Any:
     """Blends each image of a batch, with probability `p`, with another by a share from Beta(alpha, alpha).
 
-    `labels` are class numbers under `num_classes`, or soft already. Returns the images and float32 soft labels.
+    `labels` are class numbers under `num_classes`, or soft already. Returns images and float32 soft labels.
     """
     return _call(_MIXUP, images, labels, num_classes, alpha, p, seed)
 

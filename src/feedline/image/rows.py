@@ -1,4 +1,4 @@
-"""Lays the columns of an image primitive out with a row for each image, whether or not elements are batches."""
+"""Gives an image primitive a row for each image, whether or not its elements are batches."""
 
 from __future__ import annotations
 

@@ -45,9 +45,6 @@ class Scaling(NamedTuple):
     dtype: np.dtype[Any]
     planar: bool
 
-    def shape(self, height: int, width: int, channels: int) -> tuple[int, int, int]:
-        return (channels, height, width) if self.planar else (height, width, channels)
-
 
 class Step:
     """What one call does. Subclasses are frozen dataclasses of its checked arguments."""

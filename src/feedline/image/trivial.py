@@ -1,4 +1,4 @@
-"""TrivialAugment (Müller and Hutter, 2021), in its wide form."""
+"""TrivialAugment: one change for each image, of a random kind and strength."""
 
 from __future__ import annotations
 

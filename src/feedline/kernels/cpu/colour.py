@@ -1,4 +1,4 @@
-"""Brightness, contrast, saturation and hue. uint8 is rounded where Pillow's ImageEnhance rounds it."""
+"""Brightness, contrast, saturation and hue. Blends of uint8 are rounded down, as in torchvision."""
 
 from __future__ import annotations
 

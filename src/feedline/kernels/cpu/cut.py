@@ -1,4 +1,4 @@
-"""Crops, pads, nearest resizes and quarter turns. They only move values, so they are exact for every dtype."""
+"""Crops, pads, nearest resizes and quarter turns. They only move values, so any dtype will do."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TILE = 32
 
 
 def cut(sources: Array, frames: Array, targets: Array, fill: str, pixel: Array) -> None:
-    """Writes what each frame keeps of its `(address, height, width)` in `sources` to its address in `targets`.
+    """Writes what each frame keeps of its source, an `(address, height, width)`, to its target address.
 
     `pixel` holds the bytes of one pixel of constant fill. Frames are not flipped.
     """

@@ -23,12 +23,19 @@ _FRACTION = 7
 _MOST_FIXED_TAPS = 24
 # Outer taps that move a uint8 result by less than this many grey levels are dropped.
 _NEGLIGIBLE = 0.25
+# A subnormal tap would slow every product that it is in.
+_SMALLEST_TAP = 1e-20
 
 
-def smooth(images: Array, out: Array, down: Taps, across: Taps) -> None:
-    """Fills `out` from the C-contiguous NHWC `images`, which are mirrored about their outermost pixels."""
+def smooth(images: Array, out: Array, down: Taps, across: Taps, own: list[Array] | None = None) -> None:
+    """Fills `out` from the C-contiguous NHWC `images`, which are mirrored about their outermost pixels.
+
+    `own` holds other taps for both directions, with a row for each image and none wider than those given.
+    """
     weights = _weights(down, across, images.dtype)
-    counts, working = (len(weights[0]), len(weights[1])), weights[0].dtype
+    counts, working = (weights[0].shape[1], weights[1].shape[1]), weights[0].dtype
+    if own is not None:
+        weights = [_stored(taps[:, :count], working) for taps, count in zip(own, counts)]
     unrolled = counts[0] if counts[0] == counts[1] <= _MOST_UNROLLED_TAPS else 0
     lanes = separable.lanes_for(images.shape[2] * images.shape[3], working.itemsize, unrolled > 0)
     compiled = _kernel(images.dtype, working, lanes, unrolled)
@@ -37,42 +44,45 @@ def smooth(images: Array, out: Array, down: Taps, across: Taps) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _weights(down: Taps, across: Taps, dtype: np.dtype[Any]) -> tuple[Array, ...]:
-    both = [np.array(down), np.array(across)]
-    if dtype == np.uint8:
-        both = [_trimmed(taps) for taps in both]
-        if max(map(len, both)) <= _MOST_FIXED_TAPS:
-            return tuple(_in_fixed_point(taps) for taps in both)
-    # A subnormal tap would slow every product that it is in.
-    return tuple(taps[taps > 1e-20].astype(np.float32) for taps in both)
+def _weights(down: Taps, across: Taps, dtype: np.dtype[Any]) -> list[Array]:
+    """One row of the taps that matter for each direction, in the dtype to filter in."""
+    both = [_trimmed(np.array(taps), dtype) for taps in (down, across)]
+    is_fixed = dtype == np.uint8 and max(map(len, both)) <= _MOST_FIXED_TAPS
+    return [_stored(taps[None], np.dtype(np.uint16 if is_fixed else np.float32)) for taps in both]
 
 
-def _trimmed(taps: Array) -> Array:
+def _trimmed(taps: Array, dtype: np.dtype[Any]) -> Array:
     beyond = 2 * np.cumsum(taps[::-1])[::-1]
-    kept = taps[255 * beyond >= _NEGLIGIBLE]
-    return np.asarray(kept / (2 * kept.sum() - kept[0]))
+    return taps[255 * beyond >= _NEGLIGIBLE if dtype == np.uint8 else taps > _SMALLEST_TAP]
 
 
-def _in_fixed_point(taps: Array) -> Array:
+def _stored(taps: Array, working: np.dtype[Any]) -> Array:
+    taps = taps / (2 * taps.cumsum(axis=1)[:, -1:] - taps[:, :1])
+    if working == np.float32:
+        return np.where(taps > _SMALLEST_TAP, taps, 0).astype(np.float32)
     scaled = np.rint(taps * 65536)
-    scaled[0] = min(65535, 65536 - 2 * scaled[1:].sum())
+    scaled[:, 0] = np.minimum(65535, 65536 - 2 * scaled[:, 1:].sum(axis=1))
     return np.asarray(scaled, np.uint16)
 
 
 @functools.cache
 def _kernel(dtype: np.dtype[Any], working: np.dtype[Any], lanes: int, unrolled: int) -> Callable[..., None]:
-    arguments = *separable.arguments(dtype, working), reads(working), reads(working)
+    arguments = *separable.arguments(dtype, working), reads(working, 2), reads(working, 2)
     fixed_point, rounds = working == np.uint16, dtype == np.uint8
 
     @kernel(*arguments, variant=f"{dtype}_{working}_{lanes}_{unrolled}")
     def separable_filter(source: Array, target: Array, walk: Any, vertical: Array, horizontal: Array) -> None:
-        down, across = (vertical, unrolled or len(vertical)), (horizontal, unrolled or len(horizontal))
-        if fixed_point:
-            separable.slide(source, target, walk, lanes, _fixed_down, down, _fixed_across, across)
-        elif rounds:
-            separable.slide(source, target, walk, lanes, _float_sum, down, _rounded_sum, across)
-        else:
-            separable.slide(source, target, walk, lanes, _float_sum, down, _float_sum, across)
+        size = len(target) // len(vertical)
+        for row in range(len(vertical)):
+            values, results = source[row * size :], target[row * size : (row + 1) * size]
+            down = vertical[row], unrolled or vertical.shape[1]
+            across = horizontal[row], unrolled or horizontal.shape[1]
+            if fixed_point:
+                separable.slide(values, results, walk, lanes, _fixed_down, down, _fixed_across, across)
+            elif rounds:
+                separable.slide(values, results, walk, lanes, _float_sum, down, _rounded_sum, across)
+            else:
+                separable.slide(values, results, walk, lanes, _float_sum, down, _float_sum, across)
 
     return separable_filter
 

@@ -15,6 +15,8 @@ from feedline.kernels.cpu.jit import kernel, reads, writes
 from feedline.kernels.cpu.simd import Vector
 
 PIXELS = 16
+# A batch is seldom in the cache, so its memory is asked for this many values before it is written.
+_AHEAD = 1024
 
 
 def scale_and_shift(images: Array, out: Array, scales: Array, offsets: Array) -> None:
@@ -41,7 +43,12 @@ def normalise(images: Array, out: Array, factors: Array, planar: bool) -> None:
     """
     count, _, _, channels = images.shape
     compiled = _normalising_kernel(images.dtype, channels, out.dtype, planar)
-    compiled(images.reshape(count, -1), out.reshape(-1).view(stored_as(out.dtype)), factors)
+    compiled(images.reshape(count, -1), out.reshape(-1).view(stored_as(out.dtype)), tiled(factors))
+
+
+def tiled(factors: Array) -> Array:
+    """Factors for a whole vector of pixels."""
+    return factors[:, None].repeat(PIXELS, axis=1).reshape(2, -1)
 
 
 def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -72,16 +79,21 @@ def normalise_run(
 ) -> None:
     """Normalises `size` values. `where` is the target, the place in it, and the distance between planes.
 
-    The last three are constants: `lanes` is PIXELS × `channels`, and `planes` is 1 or `channels`.
+    `factors` are `tiled`. The last three are constants: `lanes` is PIXELS × `channels`, and
+    `planes` is 1 or `channels`.
     """
-    scales, offsets = simd.load(factors, 0, channels), simd.load(factors, channels, channels)
     if size < lanes:
+        scales, offsets = simd.load(factors, 0, channels), simd.load(factors, lanes, channels)
         for at in range(0, size, channels):
             _store(simd.load(source, at, channels), scales, offsets, where, at, planes)
         return
-    many_scales, many_offsets = simd.pick(scales, channels, 0, lanes), simd.pick(offsets, channels, 0, lanes)
+    target, place, pitch = where
     for vector in range((size + lanes - 1) // lanes):
         at = min(vector * lanes, size - lanes)
+        for channel in range(channels):
+            simd.prefetch(target, place + at // planes + channel * (pitch if planes > 1 else PIXELS) + _AHEAD)
+        # Loaded in each turn: LLVM takes a vector of 48 floats apart to carry it into a loop.
+        many_scales, many_offsets = simd.load(factors, 0, lanes), simd.load(factors, lanes, lanes)
         _store(simd.load(source, at, lanes), many_scales, many_offsets, where, at, planes)
 
 

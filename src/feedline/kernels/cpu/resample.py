@@ -1,7 +1,10 @@
 """Resizing with a separable filter: along the rows, and then down the columns.
 
 Both passes weigh whole vectors, since the first works on strips of rows that are turned on their side.
-uint8 goes through the same fixed-point steps as in Pillow, and so gives the same bits.
+uint8 goes through the same fixed-point steps as in Pillow.
+
+Pillow goes down the columns first where those shrink most. The order moves a bilinear result by a level at
+most, but a cubic one by more, since it overshoots and is clipped in between. So only cubics follow it.
 """
 
 from __future__ import annotations
@@ -36,7 +39,7 @@ def resample(
     antialias: bool,
     normalising: tuple[Array, np.dtype[Any], bool] | None = None,
 ) -> None:
-    """Writes what each frame keeps of its `(address, height, width)` in `sources` to its address in `targets`.
+    """Writes what each frame keeps of its source, an `(address, height, width)`, to its target address.
 
     `normalising` holds the factors, result dtype and `planar` of a `pointwise.normalise` to do on the way.
     """
@@ -46,17 +49,19 @@ def resample(
     pitch = columns * channels + 2 * lanes
     # Two or four taps for each pixel of the longer side, and up to two more at the ends of each output.
     taps = 4 * (height + width) + 6 * (rows + columns)
-    _kernel(dtype, channels, result, planar)(
+    reorders = is_cubic and dtype == np.uint8
+    _kernel(dtype, channels, result, planar, reorders)(
         sources,
         frames,
         targets,
         is_cubic,
         antialias,
-        factors,
+        pointwise.tiled(factors),
         scratch("spans", 2 * (rows + columns), np.int32),
         scratch("weights", taps, _weights_dtype(dtype)),
         scratch("strips", (width * channels + 2 * lanes + pitch) * lanes, dtype),
         scratch("rows", (height + lanes) * pitch, dtype),
+        scratch("shortened", reorders * rows * (width * channels + lanes), dtype),
     )
 
 
@@ -66,16 +71,16 @@ def _weights_dtype(dtype: np.dtype[Any]) -> Any:
 
 @functools.cache
 def _kernel(
-    dtype: np.dtype[Any], channels: int, result: np.dtype[Any] | None, planar: bool
+    dtype: np.dtype[Any], channels: int, result: np.dtype[Any] | None, planar: bool, reorders: bool
 ) -> Callable[..., None]:
     in_bytes, normalises, value = dtype == np.uint8, result is not None, dtype.type
     stored = value if result is None else pointwise.stored_as(result).type
     lanes, side = _VECTOR_BYTES // dtype.itemsize, 16 // dtype.itemsize
     pixel_lanes, planes = pointwise.PIXELS * channels, channels if planar else 1
     inputs = reads(np.int64, 2), reads(np.int64, 3), reads(np.int64), boolean, boolean, reads(np.float32, 2)
-    working = writes(np.int32), writes(_weights_dtype(dtype)), writes(dtype), writes(dtype)
+    working = writes(np.int32), writes(_weights_dtype(dtype)), writes(dtype), writes(dtype), writes(dtype)
 
-    @kernel(*inputs, *working, variant=f"{dtype}_{channels}_{result}_{planar}")
+    @kernel(*inputs, *working, variant=f"{dtype}_{channels}_{result}_{planar}_{reorders}")
     def resample(
         sources: Array,
         frames: Array,
@@ -87,6 +92,7 @@ def _kernel(
         weights: Array,
         strips: Array,
         rows: Array,
+        shortened: Array,
     ) -> None:
         narrow = _to_bytes if in_bytes else _unchanged
         for image in range(len(frames)):
@@ -102,11 +108,17 @@ def _kernel(
             pitch = ((row + lanes - 1) // lanes | 1) * lanes
             needed = (right - left) * channels
             narrowed = (needed + side) * lanes
+            corner = (down[START] + top) * source_row + (across[START] + left) * channels
+            shrinks_most = down[LENGTH] - down[RESIZED] > max(0, 2 * (across[LENGTH] - across[RESIZED]))
+            if reorders and shrinks_most:
+                table = spans[2 * width : 2 * (width + height)], weights[used:], top
+                _shorten(source, corner, source_row, needed, table, shortened)
+                source, corner, source_row, top, bottom = shortened, 0, needed, 0, height
             for first in range(0, bottom - top, lanes):
-                start = (down[START] + top + first) * source_row + (across[START] + left) * channels
+                start = corner + first * source_row
                 count = min(lanes, bottom - top - first)
                 _turn(source, start, source_row, count, needed, strips, lanes, side)
-                tap = 0
+                tap, fetched, upcoming = 0, 0, min(lanes, bottom - top - first - lanes)
                 for x in range(width):
                     at, taps = (simd.item(spans, 2 * x) - left) * channels, simd.item(spans, 2 * x + 1)
                     for channel in range(channels):
@@ -115,6 +127,11 @@ def _kernel(
                         )
                         simd.store(strips, narrowed + (x * channels + channel) * lanes, narrow(total))
                     tap += taps
+                    # The next strip's rows are fetched while this one is worked on.
+                    while fetched * width < x * upcoming:
+                        for at in range(0, needed + lanes, lanes):
+                            simd.prefetch(source, start + (lanes + fetched) * source_row + at)
+                        fetched += 1
                 for y in range(0, count, side):
                     for at in range(0, row, lanes):
                         place = (first + y) * pitch + at
@@ -160,21 +177,37 @@ def _turn(
             simd.transpose_tile(source, start + at, pitch, count - 1, strip, at * lanes, lanes)
 
 
+@routine
+def _shorten(source: Array, corner: int, pitch: int, size: int, table: Any, target: Array) -> None:
+    """Filters `size` columns of uint8 downwards, and leaves spans and weights that only copy the results."""
+    spans, weights, top = table
+    tap = 0
+    for y in range(len(spans) // 2):
+        start, taps = corner + (spans[2 * y] - top) * pitch, spans[2 * y + 1]
+        whole = size - size % _VECTOR_BYTES
+        for at in range(0, whole, _VECTOR_BYTES):
+            total = _sum(source, start + at, pitch, weights, tap, taps, _VECTOR_BYTES)
+            simd.store(target, y * size + at, _to_bytes(total))
+        for at in range(whole, size):
+            level = 1 << _FRACTION - 1
+            for row in range(taps):
+                level += simd.item(source, start + row * pitch + at) * simd.item(weights, tap + row)
+            simd.put(target, y * size + at, min(max(level >> _FRACTION, 0), 255))
+        spans[2 * y], spans[2 * y + 1], weights[y] = y, 1, 1 << _FRACTION
+        tap += taps
+
+
 @inline
 def _sum(array: Array, start: int, pitch: int, weights: Array, first: int, count: int, lanes: int) -> Vector:
-    total = simd.convert(simd.load(array, start, lanes), weights) * simd.item(weights, first)
+    total = simd.unpacked(simd.load(array, start, lanes)) * simd.item(weights, first)
     for tap in range(1, count):
-        total += simd.convert(simd.load(array, start + tap * pitch, lanes), weights) * simd.item(
-            weights, first + tap
-        )
+        total += simd.unpacked(simd.load(array, start + tap * pitch, lanes)) * simd.item(weights, first + tap)
     return total
 
 
 @inline
 def _to_bytes(total: Vector) -> Vector:
-    return simd.convert(
-        simd.minimum(simd.maximum(total + (1 << _FRACTION - 1) >> _FRACTION, 0), 255), np.uint8
-    )
+    return simd.packed(simd.minimum(simd.maximum(total + (1 << _FRACTION - 1) >> _FRACTION, 0), 255))
 
 
 @inline

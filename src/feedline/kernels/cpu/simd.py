@@ -222,6 +222,19 @@ def array_at(address: Any, count: Any, dtype: Any) -> _Plan:
 
 
 @_operation
+def prefetch(array: Any, index: Any) -> _Plan:
+    """Starts to bring an element into the second-level cache. The index may lie beyond the array."""
+
+    def generate(emit: _Emitter) -> Any:
+        element = emit.builder.gep(emit.array(0).data, [emit.index(1)])
+        pointer = emit.builder.bitcast(element, ir.IntType(8).as_pointer())
+        emit.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
+        return emit.context.get_dummy_value()
+
+    return types.none, generate
+
+
+@_operation
 def load(array: Any, index: Any, lanes: Any) -> _Plan:
     kind = _VectorType(array.dtype, _constant(lanes))
     return kind, lambda emit: emit.read(0, emit.index(1), kind.lanes, kind.llvm)
@@ -424,6 +437,33 @@ def convert(vector: Any, dtype: Any) -> _Plan:
             return builder.trunc(builder.fptosi(value, whole), kind.llvm)
         extend = builder.sext if vector.is_signed else builder.zext
         return (extend if widens else builder.trunc)(value, kind.llvm)
+
+    return kind, generate
+
+
+@_operation
+def unpacked(vector: Any) -> _Plan:
+    """uint8 as int32, in an order that takes no shuffle and that `packed` undoes. Floats stay as they are."""
+    if vector.is_float:
+        return vector, lambda emit: emit.values[0]
+    words = ir.VectorType(_INT32, vector.lanes // 4)
+
+    def generate(emit: _Emitter) -> Any:
+        builder, whole = emit.builder, emit.builder.bitcast(emit.values[0], words)
+        return emit.joined([builder.and_(builder.lshr(whole, words(8 * at)), words(255)) for at in range(4)])
+
+    return _VectorType(types.int32, vector.lanes), generate
+
+
+@_operation
+def packed(vector: Any) -> _Plan:
+    """The uint8 of `unpacked` values from 0 to 255."""
+    kind, count = _VectorType(types.uint8, vector.lanes), vector.lanes // 4
+
+    def generate(emit: _Emitter) -> Any:
+        parts = [emit.shuffle(emit.values[0], range(at * count, (at + 1) * count)) for at in range(4)]
+        shifted = [emit.builder.shl(part, part.type(8 * at)) for at, part in enumerate(parts)]
+        return emit.builder.bitcast(functools.reduce(emit.builder.or_, shifted), kind.llvm)
 
     return kind, generate
 

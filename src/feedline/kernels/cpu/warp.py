@@ -85,7 +85,7 @@ def _inside(positions: Vector, side: int, reflects: bool, real: Any) -> Vector:
 def _bilinear_kernel(dtype: np.dtype[Any], channels: int, fill: str, large: bool) -> Callable[..., None]:
     real, whole = _number_types(large)
     reflects, fills, in_bytes = fill == "reflect", fill == "constant", dtype == np.uint8
-    # A pixel and its right neighbour are fetched as one run, which must be a power of two long. Three channels
+    # A pixel and its right neighbour are fetched as one run, whose length is a power of two. Three channels
     # leave two spare values: after the upper run and before the lower one, so that both stay in the image.
     padded = 1 if channels == 1 else 4
     run, spare = 2 * padded, 2 * (padded - channels)

@@ -192,7 +192,7 @@ def _note_only_scan(data: Array, body: int, header: Array) -> bool:
 
 @inline
 def _note_progress(data: Array, body: int, is_progressive: bool, header: Array) -> None:
-    """Sets a bit for each coefficient that the scan completes. A file that was cut off and closed lacks some."""
+    """Sets a bit for each coefficient that the scan completes. A file cut off and closed lacks some."""
     count = np.int64(data[body])
     first, last, low_bit = (
         data[body + 1 + 2 * count],

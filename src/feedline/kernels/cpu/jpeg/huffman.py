@@ -24,11 +24,12 @@ _ENTRIES = 1 << _INDEX_BITS
 _COPIED = 32
 
 # The parts of a table, in int32. An entry of SINGLES is `symbol << 8 | length`, or 0 for a longer code.
-# One of PAIRS holds, from its lowest bit: all bits taken (8), the step in the block (8), the first symbol's
-# length, size and run (4 each), and the second's size (4).
 _SINGLES, _PAIRS = 0, _ENTRIES
+# PAIRS is planes of bytes, which are cheaper to load than to cut from a word: all bits taken, the step in the
+# block, the first symbol's own step, and the two shifts that cut out each value.
+_TAKEN, _STEP, _FIRST_STEP, _FIRST_UP, _FIRST_DOWN, _LAST_UP, _LAST_DOWN = range(0, 7 * _ENTRIES, _ENTRIES)
 # By length: the first 16-bit value that starts a longer code, and what to add to a code to find its symbol.
-_LIMITS, _SHIFTS = 2 * _ENTRIES, 2 * _ENTRIES + 17
+_LIMITS, _SHIFTS = 3 * _ENTRIES, 3 * _ENTRIES + 17
 # The segment that the table was built from: 16 counts and the symbols.
 _SOURCE = _SHIFTS + 17
 TABLE_SIZE = _SOURCE + 16 + 256 + 14
@@ -41,6 +42,19 @@ STREAM_SLACK = MOST_BLOCKS_IN_MCU * 64 * 4 + 2 * _COPIED
 ZIGZAG = np.array(sorted(range(64), key=lambda at: (at // 8 + at % 8, at * (-1) ** (at // 8 + at % 8 + 1))))
 # Two blocks that are side by side share their rows, so that one vector holds a row of both.
 PLACES = np.asarray(ZIGZAG // 8 * 16 + ZIGZAG % 8, np.uint8)
+# By position. A pair that ends its block writes a zero to the next place, which saves a branch.
+_REACHED_PLACES = np.concatenate([PLACES, PLACES, PLACES[1:]])
+
+
+def _values_of_size(size: int) -> Array:
+    """A value that starts with 0 is negative, and stored as its complement."""
+    stored = np.arange(1 << size)
+    return np.where(2 * stored < 1 << size, stored - stored[-1], stored)
+
+
+# By a value's bits behind a 1 that marks its size.
+_VALUES = np.concatenate([[0], *map(_values_of_size, range(16))]).astype(np.int16)
+_MARK = np.int64(-(2**63))
 
 
 @inline
@@ -74,27 +88,35 @@ def build(data: Array, at: int, tables: Array, table: int, is_ac: bool) -> bool:
         simd.put(tables, table + _SINGLES + index, 0)
     if is_ac:
         for index in range(_ENTRIES):
-            simd.put(tables, table + _PAIRS + index, _pair(tables, table, index))
+            _build_pair(tables, table, index)
     for index in range(size):
         tables[table + _SOURCE + index] = data[at + index]
     return True
 
 
 @inline
-def _pair(tables: Array, table: int, index: int) -> int:
+def _pairs_address(tables: Array, table: int) -> Any:
+    return np.int64(tables.ctypes.data) + 4 * (table + _PAIRS)
+
+
+@inline
+def _build_pair(tables: Array, table: int, index: int) -> None:
     length, size, run = _fields(simd.item(tables, table + _SINGLES + index))
-    if not length:
-        return _LONG_STEP << 8
-    if not size and run != 15:
-        return length | _END_STEP << 8 | length << 16
     taken, step, last_size = length + size, run + 1, size
     next_length, next_size, next_run = _fields(
         simd.item(tables, table + _SINGLES + (index << taken) % _ENTRIES)
     )
-    if next_length and taken + next_length <= _INDEX_BITS:
+    if not length:
+        step = _LONG_STEP
+    elif not size and run != 15:
+        step, run = _END_STEP, 0
+    elif next_length and taken + next_length <= _INDEX_BITS:
         taken, last_size = taken + next_length + next_size, next_size
         step += _END_STEP if not next_size and next_run != 15 else next_run + 1
-    return taken | step << 8 | length << 16 | size << 20 | run << 24 | last_size << 28
+    entries = taken, step, run + 1, length - 1, 63 - size, taken - last_size - 1, 63 - last_size
+    pairs = simd.array_at(_pairs_address(tables, table), 7 * _ENTRIES, np.uint8)
+    for plane in range(len(entries)):
+        simd.put(pairs, plane * _ENTRIES + index, entries[plane])
 
 
 @inline
@@ -105,7 +127,7 @@ def _fields(entry: int) -> tuple[int, int, int]:
 
 @inline
 def unstuff(data: Array, at: int, end: int, stream: Array) -> tuple[int, int]:
-    """Copies up to the next marker, less the 0 after each 0xFF. Gives the count, and its code's place or `end`."""
+    """Copies up to a marker, less the 0 after each 0xFF. Gives the count, and its code's place or `end`."""
     count = 0
     while at < end:
         if at + _COPIED <= end:
@@ -153,16 +175,18 @@ def _refilled(stream: Array, reader: Reader) -> Reader:
 
 @inline
 def _past(reader: Reader, taken: int) -> Reader:
-    return reader[0] << (taken & 63), reader[1] - (taken & 63), reader[2]
+    return reader[0] << (taken & 63), reader[1] - taken, reader[2]
 
 
 @inline
-def _value(bits: int, skipped: int, size: int) -> int:
-    """A value of `size` bits. One that starts with 0 is negative, and stored as its complement."""
-    bits <<= skipped & 63
-    positive = bits >> 63
-    negated: int = _shifted_down(bits ^ ~positive, 1) >> (63 - size)
-    return (negated ^ ~positive) - ~positive
+def _cut(bits: int, up: int, down: int) -> Any:
+    return np.int64(simd.item(_VALUES, _shifted_down(bits << (up & 63) | _MARK, down)))
+
+
+@inline
+def _value(bits: int, skipped: int, size: int) -> Any:
+    """The value of `size` bits after a code of `skipped`."""
+    return _cut(bits, skipped - 1, 63 - size)
 
 
 @inline
@@ -192,21 +216,22 @@ def read_dc(stream: Array, reader: Reader, tables: Array, table: int) -> tuple[R
 def read_ac(
     stream: Array, reader: Reader, tables: Array, table: int, keeps: bool, blocks: Array, block: int
 ) -> tuple[Reader, bool]:
-    """Reads a block's AC coefficients, into `blocks` if it `keeps` them. Also gives whether they were valid."""
-    position, pairs = 0, table + _PAIRS
+    """Reads a block's AC coefficients, into `blocks` if it `keeps` them. Also says if they were valid."""
+    position, pairs = 0, simd.array_at(_pairs_address(tables, table), 7 * _ENTRIES, np.uint8)
     while position < 63:
-        entry = np.int64(np.uint32(simd.item(tables, pairs + _shifted_down(reader[0], 64 - _INDEX_BITS))))
+        index = _shifted_down(reader[0], 64 - _INDEX_BITS)
+        taken, reached = simd.item(pairs, _TAKEN + index), position + simd.item(pairs, _STEP + index)
         reader = _refilled(stream, reader)
-        bits, reached = reader[0], position + (entry >> 8 & 255)
+        bits = reader[0]
         # After coefficient 63 the next block begins, so a pair that gets there is read a symbol at a time.
-        if reached < 63 or _END_STEP <= reached < _END_STEP + 63:
+        if reached & _END_STEP - 1 < 63:
             if keeps:
-                first = simd.item(PLACES, position + 1 + (entry >> 24 & 15))
-                simd.put(blocks, block + first, _value(bits, entry >> 16 & 15, entry >> 20 & 15))
-                if reached < 63:
-                    size = entry >> 28
-                    simd.put(blocks, block + simd.item(PLACES, reached), _value(bits, entry - size, size))
-            reader, position = _past(reader, entry), reached  # type: ignore[assignment, arg-type]
+                first = _cut(bits, simd.item(pairs, _FIRST_UP + index), simd.item(pairs, _FIRST_DOWN + index))
+                last = _cut(bits, simd.item(pairs, _LAST_UP + index), simd.item(pairs, _LAST_DOWN + index))
+                place = simd.item(_REACHED_PLACES, position + simd.item(pairs, _FIRST_STEP + index))
+                simd.put(blocks, block + place, first)
+                simd.put(blocks, block + simd.item(_REACHED_PLACES, reached), last)
+            reader, position = _past(reader, taken), reached
             continue
         length, size, run = _fields(_symbol(tables, table, bits))  # type: ignore[assignment]
         reader = _past(reader, length + size)  # type: ignore[arg-type]

@@ -52,7 +52,7 @@ def _as_bytes(values: Vector) -> Vector:
 
 @inline
 def _inverse_dct(rows: Any, shift: int) -> Any:
-    """Down eight rows of int16, by Loeffler, Ligtenberg and Moschytz's factoring. The result is transposed."""
+    """Down eight rows of int16, by Loeffler, Ligtenberg and Moschytz's factoring. Gives the transpose."""
     c0, c1 = simd.convert(rows[0], np.int32), simd.convert(rows[1], np.int32)
     c2, c3 = simd.convert(rows[2], np.int32), simd.convert(rows[3], np.int32)
     c4, c5 = simd.convert(rows[4], np.int32), simd.convert(rows[5], np.int32)
