@@ -51,6 +51,8 @@ class Fused(Transform):
     # Rows to do one by one before tracing, where a dataset may be too short to be worth it.
     patience: int = 0
 
+    is_plumbing = True
+
     @property
     def parts(self) -> tuple[Node, ...]:
         return self.fused
@@ -126,6 +128,7 @@ class Fused(Transform):
                 counters = meter.of(part)
                 counters.elements += len(result if below_batch else chunk)
                 counters.bytes += program.result_bytes[number] * len(chunk)
+                counters.arrays = program.result_arrays[number]
         return result, index + program.span
 
     def _program(self, chunk: Chunk, index: int, stop: int, turn: int) -> Program | None:

@@ -13,7 +13,7 @@ import numpy as np
 from feedline.core import buffers, ownership, tree, witness
 from feedline.core.chunk import KEY, Chunk
 from feedline.core.columns import Array, Column, Dense, Objects, Ragged, join_columns, read_only, repeated
-from feedline.core.counters import Meter
+from feedline.core.counters import Arrays, Meter
 from feedline.core.draws import Draws, Seed
 from feedline.core.function import Proof
 from feedline.core.node import Node
@@ -70,6 +70,7 @@ class Program:
     result_bytes: dict[int, int]  # of a row of each operator's result
     proofs: list[Proof]
     misses: int = 0
+    result_arrays: dict[int, Arrays] = field(default_factory=dict)  # in each operator's example
     kept_through: int = -1  # the last operator that `autotune` keeps results of
     _forms: dict[int, Hashable] = field(default_factory=dict)  # signatures that results had last time
 

@@ -24,6 +24,7 @@ class Indices(Node):
     target: Node
 
     resume = Resume.SEEK
+    is_plumbing = True
 
     def label(self) -> str:
         return "positions"
@@ -48,6 +49,8 @@ class Fetch(Transform):
 
     target: Node
 
+    is_plumbing = True
+
     def label(self) -> str:
         return self.target.label()
 
@@ -64,7 +67,7 @@ class Fetch(Transform):
         return False
 
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
-        return self.target.fetch(chunk.columnar().data.array, turn).with_mark(chunk.mark)
+        return self.target.counted_fetch(chunk.columnar().data.array, turn).with_mark(chunk.mark)
 
 
 @node_class

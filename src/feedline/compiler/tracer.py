@@ -15,6 +15,7 @@ from feedline.compiler.standin import StandIn
 from feedline.core import ownership, tree
 from feedline.core.chunk import KEY, Chunk
 from feedline.core.columns import Column, Dense, Objects, column_of
+from feedline.core.counters import Arrays, arrays_in
 from feedline.core.draws import Draws
 from feedline.core.function import Proof
 from feedline.core.node import Node
@@ -61,6 +62,7 @@ class _Tracer(Scope):
         self.guards: list[Guard] = []
         self.row_bytes: dict[int, int] = {}
         self.result_bytes: dict[int, int] = {}
+        self.result_arrays: dict[int, Arrays] = {}
         self.proofs: list[Proof] = []
         self.part = self.calls = 0
         self.node: Node
@@ -78,6 +80,8 @@ class _Tracer(Scope):
                     result = tree.map_leaves(self.result_leaf, element)
                     slots = [value.slot for value in tree.leaves(element) if isinstance(value, StandIn)]
                     self.result_bytes[self.part] = sum(self.row_bytes[slot] for slot in slots)
+                    examples = (value.example for value in tree.leaves(element) if isinstance(value, StandIn))
+                    self.result_arrays[self.part] = arrays_in(examples)
                     good = len(self.steps), len(self.guards), result, self.part + 1, self.batch_at
         except Untraceable as stop:
             reason = str(stop)
@@ -100,6 +104,7 @@ class _Tracer(Scope):
             self.row_bytes,
             self.result_bytes,
             self.proofs,
+            result_arrays=self.result_arrays,
         )
 
     def input(self, column: Column) -> StandIn:

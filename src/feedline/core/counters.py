@@ -6,14 +6,29 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from feedline.core import ownership, tree
 from feedline.core.chunk import Chunk
-from feedline.core.node import Node
 from feedline.core.site import Site
+
+if TYPE_CHECKING:
+    from feedline.core.node import Node
+
+Arrays = tuple[tuple[str, tuple[int, ...]], ...]  # the dtype and shape of each array in an element
+
+
+def arrays_in(leaves: Iterable[Any]) -> Arrays:
+    return tuple(
+        (str(leaf.dtype).removeprefix("torch."), tuple(leaf.shape))
+        for leaf in leaves
+        if isinstance(leaf, np.ndarray) or ownership.is_tensor(leaf)
+    )
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +36,7 @@ class Counters:
     label: str
     site: Site
     number: int  # of the node in its pipeline
+    is_plumbing: bool = False
     elements: int = 0
     bytes: int = 0
     # Seconds in the operator itself, without its inputs, summed over workers.
@@ -34,14 +50,25 @@ class Counters:
     chunk_rows: int = 0
     fill: float = 0.0  # the share of the window that was ready when the consumer came, smoothed
     holds_gil: bool = False
+    away: float = 0.0  # seconds from sending chunks to other processes until their results were back
+    away_cpu: float = 0.0  # CPU seconds that the sending and receiving took here
+    arrays: Arrays | None = ()  # noted only while tracing; None until then
     _chunks: int = 0
     _row_bytes: int = 0
+
+    def numbers(self) -> dict[str, Any]:
+        """What a logger can take."""
+        names = [each.name for each in fields(self) if each.name[0] != "_"]
+        plain = {name: getattr(self, name) for name in names if name not in ("is_plumbing", "arrays")}
+        return plain | {"site": str(self.site)}
 
     def count(self, chunk: Chunk) -> None:
         rows = len(chunk)
         # Measuring every single element would cost more than producing some does.
         if rows > 1 or (rows and self._chunks % 16 == 0):
             self._row_bytes = chunk.nbytes // rows
+            if self.arrays is None:
+                self.arrays = arrays_in(tree.leaves(chunk.take(slice(1)).rows()[0]))
         self._chunks += 1
         self.elements += rows
         self.bytes += rows * self._row_bytes
@@ -73,12 +100,17 @@ class Span(NamedTuple):
 class Meter:
     counters: dict[Hashable, Counters] = field(default_factory=dict)
     spans: deque[Span] | None = None  # set it to trace
+    # Set it to hear of each cursor's first chunk: the node, the one that opened it, and when it began.
+    on_open: Callable[[Node, Node | None, float], None] | None = None
 
     def of(self, node: Node) -> Counters:
         # The datasets that one function makes share their counters.
         key = key_of(node)
         if (counters := self.counters.get(key)) is None:
-            counters = self.counters.setdefault(key, Counters(node.label(), node.site, node.number))
+            new = Counters(node.label(), node.site, node.number, node.is_plumbing)
+            counters = self.counters.setdefault(key, new)
+            if self.spans is not None:
+                counters.arrays = None
         return counters
 
     def start(self) -> Stopwatch:
@@ -113,6 +145,7 @@ class Meter:
                 own.bytes += theirs.bytes
                 own.wall += theirs.wall
                 own.cpu += theirs.cpu
+                own.arrays = own.arrays or theirs.arrays
         if self.spans is not None:
             self.spans.extend(other.spans or ())
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from feedline.core import ownership
 from feedline.core.chunk import Chunk, Mark, scatter
+from feedline.core.counters import meter_in_use
 from feedline.core.dice import Dice
 from feedline.core.draws import Seed
 from feedline.core.function import Proof, name_of
@@ -138,6 +139,8 @@ class Node:
     decides_by_value: ClassVar[bool] = False
     # It only ever asks its input for positions, so no stage can stand above it.
     fetches_input: ClassVar[bool] = False
+    # The compiler added it, and operators that the user wrote are counted for the same rows.
+    is_plumbing: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -271,6 +274,16 @@ class Node:
     def fetch(self, positions: Positions, turn: int) -> Chunk:
         raise NotImplementedError
 
+    def counted_fetch(self, positions: Positions, turn: int) -> Chunk:
+        """How one node fetches from another, so that each is charged with its own time."""
+        if self.is_plumbing:
+            return self.fetch(positions, turn)
+        meter = meter_in_use()
+        watch = meter.start()
+        chunk = self.fetch(positions, turn)
+        meter.stop(watch, self).count(chunk)
+        return chunk
+
     def stream(self, run: Run) -> Iterator[Chunk]:
         return fetch_in_order(self, run)
 
@@ -373,7 +386,7 @@ class Transform(Unary):
     def fetch(self, positions: Positions, turn: int) -> Chunk:
         size = self.fan_in
         if size == 1:
-            return self.apply(self.input.fetch(positions, turn), turn)
+            return self.apply(self.input.counted_fetch(positions, turn), turn)
         end = self.input.length(scan=True)
         assert end is not None
         short = (positions + 1) * size > end
@@ -382,7 +395,7 @@ class Transform(Unary):
             places = [place for place in places if len(place)]
             return scatter([self.fetch(positions[place], turn) for place in places], places)
         rows = (positions[:, None] * size + np.arange(size)).reshape(-1)
-        return self.apply(self.input.fetch(rows[rows < end] if short[0] else rows, turn), turn)
+        return self.apply(self.input.counted_fetch(rows[rows < end] if short[0] else rows, turn), turn)
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         size = self.fan_in

@@ -48,7 +48,7 @@ class Zip(Multiple):
         return all(source.indexable for source in self.sources)
 
     def fetch(self, positions: Positions, turn: int) -> Chunk:
-        return side_by_side(self.nesting, [source.fetch(positions, turn) for source in self.sources])
+        return side_by_side(self.nesting, [source.counted_fetch(positions, turn) for source in self.sources])
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         marks = run.mark or [None] * len(self.sources)
@@ -85,7 +85,7 @@ class Enumerate(Unary):
         return self.input.indexable
 
     def fetch(self, positions: Positions, turn: int) -> Chunk:
-        return self._numbered(self.input.fetch(positions, turn), positions)
+        return self._numbered(self.input.counted_fetch(positions, turn), positions)
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         source = run.open(self.input, (run.start, run.mark))
@@ -127,7 +127,7 @@ class Concatenate(Multiple):
         parts, places = [], []
         for branch in np.flatnonzero(np.bincount(branches)).tolist():
             places.append(np.flatnonzero(branches == branch))
-            chunk = self.sources[branch].fetch(positions[places[-1]] - starts[branch], turn)
+            chunk = self.sources[branch].counted_fetch(positions[places[-1]] - starts[branch], turn)
             parts.append(from_branch(chunk, branch))
         return scatter(parts, places)
 

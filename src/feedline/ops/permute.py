@@ -74,7 +74,7 @@ class Permute(Unary):
     def fetch(self, positions: Positions, turn: int) -> Chunk:
         count = self.input.length(scan=True)
         assert isinstance(count, int)
-        return self.input.fetch(permuted(positions, count, self.seed_in(turn).flat()), turn)
+        return self.input.counted_fetch(permuted(positions, count, self.seed_in(turn).flat()), turn)
 
 
 @node_class

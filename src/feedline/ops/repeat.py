@@ -50,10 +50,12 @@ class Repeat(Unary):
         if self.input.varies and (turns != turns[0]).any():
             order = np.argsort(turns, kind="stable")
             places = np.split(order, np.flatnonzero(np.diff(turns[order])) + 1)
-            parts = [self.input.fetch(within[place], first_turn + int(turns[place[0]])) for place in places]
+            parts = [
+                self.input.counted_fetch(within[place], first_turn + int(turns[place[0]])) for place in places
+            ]
             chunk = scatter(parts, places)
         else:
-            chunk = self.input.fetch(within, first_turn + int(turns[0]))
+            chunk = self.input.counted_fetch(within, first_turn + int(turns[0]))
         # An element that comes again gets a new key, so that what is below draws anew for it.
         return chunk.rekeyed(hashing.mix(_TURN_SEED, turns))
 

@@ -38,7 +38,7 @@ class Slice(Unary):
         return self.input.indexable
 
     def fetch(self, positions: Positions, turn: int) -> Chunk:
-        return self.input.fetch(self.start + positions * self.step, turn)
+        return self.input.counted_fetch(self.start + positions * self.step, turn)
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         if self.seekable:

@@ -154,6 +154,9 @@ class NodeCursor:
             watch = meter.start()
             chunk = next(self._chunks, None)
             counters = meter.stop(watch, self.node, self._counters)
+            if meter.on_open is not None and self._is_new:
+                self._is_new = False
+                meter.on_open(self.node, self._parent and self._parent.node, watch[0])
             if self._cancelled:
                 raise Cancelled
             if chunk is None:
@@ -175,6 +178,7 @@ class NodeCursor:
         return None
 
     _newest_mark: Mark = None
+    _is_new = True
 
     # As a run.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 import threading
@@ -85,10 +84,9 @@ class DatasetIterator:
     def stats(self) -> dict[str, Any]:
         """Plain numbers about this pass so far: in all, and for each operator that has run."""
         stages = [
-            {name: value for name, value in dataclasses.asdict(counters).items() if name[0] != "_"}
-            | {"site": str(counters.site)}
+            counters.numbers()
             for counters in sorted(self.meter.counters.values(), key=lambda counters: counters.number)
-            if counters.elements
+            if counters.elements and not counters.is_plumbing
         ]
         skipped = sum(counters.skipped for counters in list(self.meter.counters.values()))
         elements = self._place[0] - len(self._rows)

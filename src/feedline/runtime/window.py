@@ -222,6 +222,9 @@ class Window:
             if self._stage.work.steps:
                 start, cpu = time.perf_counter(), time.thread_time()
             elsewhere = self._compute(task, chunk)
+            if elsewhere is not None:
+                self._counters.away += time.perf_counter() - start
+                self._counters.away_cpu += time.thread_time() - cpu
             cpu = time.thread_time() - cpu if elsewhere is None else elsewhere
             self._complete(task, chunk, start, cpu, events == compiling.events())
         return True
