@@ -8,6 +8,7 @@ import functools
 import os
 import subprocess
 import sys
+import time
 
 from benchmarks.harness.job import Job, Trial
 from benchmarks.harness.targets import Speedup
@@ -16,7 +17,7 @@ from tests.sources import servers
 
 LATENCY, RATE = 0.05, 10e6  # seconds to the first byte; bytes a second for each connection
 TURNS = 50  # of the shards in one epoch, which then outlasts the measurement
-ON_DISK = "feedline disk"
+STEP_SECONDS = jpeg.BATCH / 1000
 
 
 @contextlib.contextmanager
@@ -66,17 +67,35 @@ def pipeline(root):
     )
 
 
-def trial(system, place):
+def training(root):
+    """With a step that takes 1,000 images a second, which leaves the servers cores to run on."""
+    for batch in pipeline(root):
+        yield batch
+        time.sleep(STEP_SECONDS)
+
+
+def on_disk():
+    return contextlib.nullcontext(jpeg.folder())
+
+
+def trial(system, place, build):
     def run(step, *arguments):
         with place() as root:
-            return getattr(jpeg.trial(system, functools.partial(pipeline, root)), step)(*arguments)
+            return getattr(jpeg.trial(system, functools.partial(build, root)), step)(*arguments)
 
     return Trial(system, functools.partial(run, "measure"), functools.partial(run, "check"))
 
 
-REMOTE = [trial("feedline http", on_the_web), trial("feedline s3", in_a_bucket)]
+PLACES = {"disk": on_disk, "http": on_the_web, "s3": in_a_bucket}
+PACES = {"flat out": pipeline, "training": training}
 JOB = Job(
-    trials=[trial(ON_DISK, lambda: contextlib.nullcontext(jpeg.folder())), *REMOTE],
-    targets=[Speedup(0.9, "its speed from disk", [ON_DISK], each.system) for each in REMOTE],
+    trials=[
+        trial(f"feedline {pace}, {place}", PLACES[place], PACES[pace]) for pace in PACES for place in PLACES
+    ],
+    targets=[
+        Speedup(0.9, "its speed from disk", [f"feedline {pace}, disk"], f"feedline {pace}, {place}")
+        for pace in PACES
+        for place in ("http", "s3")
+    ],
     make_inputs=jpeg.folder,
 )

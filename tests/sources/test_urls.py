@@ -143,6 +143,17 @@ def test_many_requests_are_under_way_at_once(server, tmp_path):
     assert server.conduct.most_at_once > 10
 
 
+@pytest.mark.parametrize(
+    "names", [lambda pattern: pattern, lambda pattern: fl.Dataset.list_files(pattern, False)]
+)
+def test_the_next_files_are_opened_early(web, tmp_path, names):
+    write_numbered(tmp_path, "text", [1] * 8)
+    dataset = fl.TextLineDataset(names(f"{web.url}/part-*"))
+    vars(web.conduct).update(latency=0.1, most_at_once=0)
+    assert numbers(dataset) == ALL[:8]
+    assert web.conduct.most_at_once > 4
+
+
 def test_a_server_that_stays_down_is_an_error_not_the_end(server, tmp_path):
     saved(tmp_path / "a", bytes(9 << 20))
     with open_file(f"{server.publish()}/a") as file:

@@ -97,7 +97,7 @@ class RemoteFile(io.RawIOBase):
             glance = min(position + max(wanted, _SMALLEST_PIECE), self.size)
             stretches = [(position, self.size if self._run else glance)]
         # Small pieces fill many connections soon, and large ones cost less each.
-        step = min(max(self._run // 4, wanted // _FEWEST_PIECES, _SMALLEST_PIECE), LARGEST_PIECE)
+        step = min(max(self._run, self.size // 16, _SMALLEST_PIECE), LARGEST_PIECE)
         start = (self._ahead[-1].stop or 0) if self._ahead else position
         for first, end in stretches:
             start = max(start, first)

@@ -51,6 +51,14 @@ class FileSource(Node):
         """The file's records, from its start if `offset` is None. An exception loses the rest."""
         raise NotImplementedError
 
+    @property
+    def has_origins(self) -> bool:
+        return True
+
+    @property
+    def waits_on_io(self) -> bool:
+        return bool(self.paths) and is_url(self.paths[0])
+
     @cached_property
     def file_numbers(self) -> dict[str, int]:
         return {path: number for number, path in enumerate(self.paths)}
@@ -154,6 +162,9 @@ def over_files(files: Any, source: FileSource, parallel_reads: int | None) -> No
     parallel_reads = tunable("num_parallel_reads", parallel_reads)
     if isinstance(files, Pipeline):
         names = files._node
+        # Each file on a server starts with a wait, which opening the next ones early hides.
+        if parallel_reads is None and names.pure and any(map(is_url, listed_names(names)[:1])):
+            parallel_reads = AUTOTUNE
     else:
         paths = file_names(files)
         if parallel_reads in (None, 1, AUTOTUNE):
@@ -176,6 +187,10 @@ class _OneFile:
 @node_class
 class ReadFiles(Interleave):
     built_in = True
+
+    @property
+    def has_origins(self) -> bool:
+        return True
 
     def why_not_indexable(self) -> str:
         return "reads a dataset of names or interleaves its files; with only a glob or a list, it would not"
