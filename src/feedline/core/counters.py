@@ -102,6 +102,8 @@ class Meter:
     spans: deque[Span] | None = None  # set it to trace
     # Set it to hear of each cursor's first chunk: the node, the one that opened it, and when it began.
     on_open: Callable[[Node, Node | None, float], None] | None = None
+    # When `perf_counter` was zero, which differs from machine to machine.
+    clock_origin: float = field(default_factory=lambda: time.time() - time.perf_counter())
 
     def of(self, node: Node) -> Counters:
         # The datasets that one function makes share their counters.
@@ -147,7 +149,8 @@ class Meter:
                 own.cpu += theirs.cpu
                 own.arrays = own.arrays or theirs.arrays
         if self.spans is not None:
-            self.spans.extend(other.spans or ())
+            shift = other.clock_origin - self.clock_origin
+            self.spans.extend([span._replace(start=span.start + shift) for span in other.spans or ()])
 
 
 def key_of(node: Node) -> Hashable:

@@ -24,7 +24,7 @@ from feedline.io.files import expand, expand_braces, file_size, is_url, map_over
 from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
 
-_FILES_AHEAD = 4
+FILES_AHEAD = 4
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
 _MEASURED_FILES, _MEASURED_URLS = 20_000, 4096
 
@@ -83,7 +83,7 @@ class FileSource(Node):
         position, following = run.start, first
         opened: deque[Cursor] = deque()
         for number in range(first, len(self.paths)):
-            while following < min(len(self.paths), number + (_FILES_AHEAD if self.read_ahead else 1)):
+            while following < min(len(self.paths), number + (FILES_AHEAD if self.read_ahead else 1)):
                 file = _File(self, self.paths[following], site=self.site, notes=self.notes)
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
                 following, place = following + 1, START
