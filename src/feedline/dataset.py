@@ -6,6 +6,7 @@ Every `name=` is accepted for tf.data's sake, and changes nothing.
 from __future__ import annotations
 
 import builtins
+import copy
 import functools
 import itertools
 import math
@@ -188,15 +189,17 @@ class Dataset(Pipeline):
         map_func: Function,
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
+        synchronous: bool | None = None,
+        use_unbounded_threadpool: bool = False,
+        name: str | None = None,
         *,
         executor: Executor = "auto",
-        name: str | None = None,
     ) -> Dataset:
         """`map_func` of each element. A tuple is unpacked into its arguments.
 
         A function that is proved pure is compiled and run in parallel by itself. For any other,
         `num_parallel_calls` is your word that its calls are independent; `executor` can then fix whether
-        they run in threads or in processes.
+        they run in threads or in processes. `synchronous` and `use_unbounded_threadpool` change nothing.
         """
         if executor not in ("auto", "thread", "process"):
             raise ValueError(f'executor must be "auto", "thread" or "process", not {executor!r}')
@@ -477,7 +480,7 @@ class Dataset(Pipeline):
         return Dataset(self._node, self._options.merge(options))
 
     def options(self) -> Options:
-        return self._options
+        return copy.copy(self._options)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass draw as pass number `epoch` does. Later ones go on from there."""
@@ -508,18 +511,24 @@ class Dataset(Pipeline):
             raise ValueError(f"the dataset has {'more than one element' if elements else 'no elements'}")
         return elements[0]
 
-    def cardinality(self) -> np.int64:
-        """How many elements there are: -1 for endless, -2 if that cannot be known without reading them."""
-        length = self._node.length()
+    def cardinality(self, *, scan: bool = False) -> np.int64:
+        """How many elements there are: -1 for endless, -2 if that cannot be known without reading them.
+
+        Files are indexed to count their records only with `scan`, or if iterating would index them anyway.
+        """
+        length = self._node.length(scan or any(node.fetches_input for node in self._node.walk()))
         return np.int64(
             UNKNOWN_CARDINALITY if length is None else INFINITE_CARDINALITY if length == math.inf else length
         )
 
     def __len__(self) -> int:
-        length = self._node.length(scan=True)
-        if length is None or length == math.inf:
-            raise TypeError(f"the dataset's length is {'unknown' if length is None else 'infinite'}")
-        return int(length)
+        # `list` and progress bars ask for this too, so it must not read all the files by itself.
+        length = int(self.cardinality())
+        if length == INFINITE_CARDINALITY:
+            raise TypeError("the dataset's length is infinite")
+        if length == UNKNOWN_CARDINALITY:
+            raise TypeError("the dataset's length is unknown; cardinality(scan=True) counts records in files")
+        return length
 
     def __bool__(self) -> bool:
         return True

@@ -6,7 +6,9 @@ import os
 
 from feedline.compiler.fused import Fused
 from feedline.compiler.operations import NUMPY
-from feedline.compiler.program import Program, Step
+from feedline.compiler.program import Program
+from feedline.compiler.recall import Recall
+from feedline.compiler.routine import Step
 from feedline.compiler.stages import Fetch, Indices, Stage
 from feedline.core.node import Calling, Node
 from feedline.core.options import AUTOTUNE, Options
@@ -56,7 +58,8 @@ def _own_lines(node: Node, indent: str, place: str) -> list[Line]:
     if isinstance(node, Calling) and not node.built_in:
         how = " ".join(filter(None, ["per element", place]))
         remark = f"{how}: pure" if node.proof.pure else f"{how}: not proved pure, since {node.proof.unproved}"
-    return [(indent + _title(node), remark)]
+    kept = "; kept between passes" if getattr(node, "memo", None) is not None else ""
+    return [(indent + _title(node), remark + kept)]
 
 
 def _title(node: Node) -> str:
@@ -72,9 +75,14 @@ def _fused_remark(fused: Fused, index: int) -> str:
     reason = part.proof.untraceable
     for (first, _, _), found in list(fused.compiled.programs.items()):
         if isinstance(found, Program) and first <= index < first + found.span:
-            names = ", ".join(_name(step) for step in found.steps if step.part == index - first)
+            names = ", ".join(_name(step) for step in found.routine.steps if step.part == index - first)
             on_rows = found.batch_at is not None and index - first > found.batch_at
-            kept = "; kept between passes" if index - first <= found.kept_through else ""
+            head = found.routine.head if isinstance(found.routine, Recall) else []
+            kept = (
+                f"; kept between passes up to {_name(head[-1])}"
+                if head and head[-1].part == index - first
+                else ""
+            )
             return f"vectorised{', ahead of the batch' * on_rows}{f': {names}' if names else ''}{kept}"
         if not isinstance(found, Program) and first == index:
             reason = found.reason

@@ -13,12 +13,13 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline.compiler.program import Mismatch, Program
+from feedline.compiler.program import Program
+from feedline.compiler.routine import Mismatch, Setting
 from feedline.compiler.tracer import BadExample, layout_of, trace
 from feedline.core.chunk import Chunk, concatenate, scatter
 from feedline.core.counters import Meter, meter_in_use
 from feedline.core.function import Proof
-from feedline.core.node import Calling, Node, Transform, node_class
+from feedline.core.node import Node, Transform, node_class
 from feedline.ops.batch import Batch
 from feedline.ops.map import Map
 
@@ -75,12 +76,12 @@ class Fused(Transform):
 
     @cached_property
     def varies(self) -> bool:
-        return self.input.varies or any(isinstance(part, Calling) for part in self.fused)
+        return self.input.varies or any(part.varies for part in self.fused)
 
     @cached_property
     def compiled(self) -> Compiled:
         # Notes are shared by all bound copies of a node, so theirs tell these operators from others.
-        key = "compiled", *[id(part.notes) for part in self.fused]
+        key = "compiled", *[(id(part.notes), bool(getattr(part, "memo_budget", 0))) for part in self.fused]
         return self.notes.setdefault(key, Compiled())  # type: ignore[no-any-return]
 
     @property
@@ -155,6 +156,10 @@ class Fused(Transform):
                 traced = trace(parts, chunk, turn)
             except BadExample:
                 return
+            budget = getattr(parts[0], "memo_budget", 0)
+            # Shorter programs only stand in after an error. They get no memo, so that there is one.
+            if budget and isinstance(traced, Program) and key[1] == len(self.fused):
+                traced.remember(budget, Setting(chunk.take(slice(1)), parts, turn, Meter()))
             proofs = [part.notes["proof"] for part in parts if "proof" in part.notes]
             programs[key] = Refusal(traced, proofs) if isinstance(traced, str) else traced
 

@@ -7,6 +7,7 @@ import functools
 from feedline.compiler import rules
 from feedline.compiler.bind import bind_inner
 from feedline.compiler.ranks import FirstRow, compute_own_rows
+from feedline.compiler.remember import remember_costly_work
 from feedline.compiler.stages import in_stages
 from feedline.core.draws import Seed
 from feedline.core.node import Node, rewrite
@@ -15,10 +16,12 @@ from feedline.core.options import Options
 _INNER_PATIENCE = 16
 
 
-def plan(bound: Node, options: Options, first_row: FirstRow, is_inner: bool = False) -> Node:
+def plan(
+    bound: Node, options: Options, first_row: FirstRow, memo_budget: int = 0, is_inner: bool = False
+) -> Node:
     if options.debug:
         return bound
-    node = bound
+    node = remember_costly_work(bound, memo_budget, first_row) if memo_budget else bound
     for rule in (
         rules.pick_before_computing,
         functools.partial(compute_own_rows, first_row=first_row),

@@ -232,6 +232,7 @@ class _Examiner:
         own_name = getattr(value, "__name__", "")
         if _is_feedline(value):
             self.proof.may_draw |= bool(_DRAWING.search(f"{value.__module__}.{own_name}"))
+            self.proof.may_vary |= not value.__module__.startswith("feedline.io")
             self.proof.reads_files |= own_name == "read_file"
             if own_name == "generator":
                 self.refuse(f"draws from {name}()")
@@ -299,6 +300,7 @@ class _Examiner:
             return
         length = len(value)
         self.proof.guards.append(lambda: len(value) == length)
+        self.proof.is_watched = False
         self.end_tracing(f"reads {name}, which is too large to watch for changes")
 
     def dataset(self, dataset: Pipeline, name: str) -> None:

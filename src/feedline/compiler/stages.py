@@ -101,6 +101,11 @@ class Work(Node):
     def has_effects(self) -> bool:
         return any(node.has_effects for node in self.members)
 
+    @property
+    def memo(self) -> Any:
+        """Of the one step, if its results are kept. It stays in this process, wherever the step runs."""
+        return getattr(self.steps[0], "memo", None) if self.steps else None
+
     @cached_property
     def thread_safe(self) -> bool:
         return all(node.proof.pure or getattr(node, "thread_safe", True) for node in self.functions)
@@ -221,6 +226,8 @@ def _stage(step: Transform, source: Node | None) -> Node:
 def _can_join(first: Stage, second: Stage) -> bool:
     # An unproved function keeps a stage to itself, since it may wait on I/O or need processes.
     if first.has_effects or second.has_effects or not first.work.steps or first.pool or second.pool:
+        return False
+    if first.work.memo is not None or second.work.memo is not None:
         return False
     same_workers = AUTOTUNE in (first.workers, second.workers) or first.workers == second.workers
     return same_workers and first.executor == second.executor and not first.any_order and not second.any_order

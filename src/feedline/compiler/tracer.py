@@ -10,7 +10,8 @@ import numpy as np
 
 from feedline.compiler.bind import proof_of
 from feedline.compiler.operations import NUMPY, REAL_KINDS, TRACED, Operation, Untraceable
-from feedline.compiler.program import Constant, Guard, Program, RandomCall, Step
+from feedline.compiler.program import Program
+from feedline.compiler.routine import Constant, Guard, RandomCall, Step
 from feedline.compiler.standin import StandIn
 from feedline.core import ownership, tree
 from feedline.core.chunk import KEY, Chunk

@@ -24,6 +24,8 @@ class Proof:
     untraceable: str | None = None
     edits: bool = False  # it may edit its arguments in place
     may_draw: bool = False
+    may_vary: bool = False  # it calls some `fl` function that can draw, whether or not it seems to
+    is_watched: bool = True  # the guards would notice any change to what it captured
     passes_seed: bool = False  # some call in it has `seed=`
     reads_files: bool = False
     reads_data: bool = False  # it reads captured values that someone could change

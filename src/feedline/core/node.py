@@ -206,6 +206,11 @@ class Node:
         return False
 
     @property
+    def has_origins(self) -> bool:
+        """No two different elements of it have the same origin."""
+        return False
+
+    @property
     def waits_on_io(self) -> bool:
         """Fetching from it may gain from more workers than there are cores."""
         return False
@@ -264,7 +269,7 @@ class Node:
     @property
     def seekable(self) -> bool:
         """It is indexable, and fetching is the best way to read it."""
-        return self.indexable and all(source.seekable for source in self.inputs)
+        return all(source.seekable for source in self.inputs) and self.indexable
 
     def prepare(self, run: Run) -> None:
         """Does what has to be done once before `fetch`."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from feedline.core.arguments import whole_number
 
 AUTOTUNE = -1
+_LEAST = {"seed": None, "cpu_budget": 1, "memory_budget": 1}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
     """Pass to `Dataset.with_options`. A field left as None keeps its earlier value or its default.
 
@@ -27,10 +29,13 @@ class Options:
     deterministic: bool | None = None
     debug: bool | None = None
 
-    def __post_init__(self) -> None:
-        for name, least in (("seed", None), ("cpu_budget", 1), ("memory_budget", 1)):
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, whole_number(name, value, least))
+    def __setattr__(self, name: str, value: Any) -> None:
+        # tf.data's users set fields one by one. A dataset keeps its own copy.
+        if name not in self.__dataclass_fields__:
+            raise AttributeError(f"Options has no {name}; it has {', '.join(self.__dataclass_fields__)}")
+        if name in _LEAST and value is not None:
+            value = whole_number(name, value, _LEAST[name])
+        super().__setattr__(name, value)
 
     def merge(self, later: Options) -> Options:
         changes = {name: value for name, value in vars(later).items() if value is not None}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -22,6 +23,9 @@ class Map(Calling, Transform):
     parallel: int | None = None
     executor: Executor = "auto"
     deterministic: bool | None = None
+    # From `autotune`: bytes in which its program may keep results, or the memo of its whole results.
+    memo_budget: int = field(default=0, kw_only=True)
+    memo: Any = field(default=None, kw_only=True)
 
     name = "map"
     keeps_rows = True
@@ -48,7 +52,7 @@ class Map(Calling, Transform):
 
     @property
     def compilable(self) -> bool:
-        return self.proof.pure and self.executor != "process"
+        return self.proof.pure and self.executor != "process" and self.memo is None
 
     @property
     def seekable(self) -> bool:
@@ -56,7 +60,7 @@ class Map(Calling, Transform):
 
     @cached_property
     def varies(self) -> bool:
-        return self.input.varies or self.proof.may_draw or not self.proof.pure
+        return self.input.varies or self.proof.may_vary or not self.proof.pure
 
     def invoke(self, element: Any) -> Any:
         """The result for one element, or for the stand-in of a whole column of them."""

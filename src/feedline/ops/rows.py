@@ -39,6 +39,10 @@ class Rows(Node):
     def indexable(self) -> bool:
         return True
 
+    @property
+    def has_origins(self) -> bool:
+        return self.tags is None
+
     @cached_property
     def plain(self) -> bool:
         if "plain" not in self.notes:

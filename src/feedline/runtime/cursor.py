@@ -20,8 +20,9 @@ from feedline.runtime.session import Cancelled, Session
 from feedline.runtime.window import Window
 
 
-def plan_for(bound: Node, options: Options) -> Node:
-    return plan(bound, options, functools.partial(first_row, options=Options(debug=True)))
+def plan_for(bound: Node, session: Session) -> Node:
+    reference = functools.partial(first_row, options=Options(debug=True))
+    return plan(bound, session.options, reference, session.memo_budget(bound))
 
 
 def first_row(node: Node, options: Options) -> Chunk | None:

@@ -68,6 +68,7 @@ class DatasetIterator:
             raise row.explained()
         return row
 
+    next = get_next = __next__  # as in tf.data
     _end = object()
 
     def state_dict(self) -> dict[str, Any]:
@@ -157,8 +158,8 @@ class DatasetIterator:
             self.binding.count_pass(governed=True)
 
     def _open(self) -> NodeCursor:
-        self.plan = plan_for(self.binding.node, self.options)
         session = Session(self.options, self.meter)
+        self.plan = plan_for(self.binding.node, session)
         self._cursor = cursor = NodeCursor(session, self.plan, self._place)
         self._process, self._opened_at, self._advice_due = os.getpid(), time.perf_counter(), _ADVICE_SECONDS
         buffers.start_reuse(session.memory_budget // 4)

@@ -67,6 +67,19 @@ class LocalPool:
         return self._tuner.workers if self._work.thread_safe or self._placement.in_processes else 1
 
     def run(self, chunk: Chunk, turn: int) -> tuple[Chunk, float | None]:
+        memo = self._work.memo
+        if memo is None or not self._work.functions[0].proof.holds():
+            return self._compute(chunk, turn)
+        cpu = None
+
+        def compute(rows: Chunk) -> Chunk:
+            nonlocal cpu
+            result, cpu = self._compute(rows, turn)
+            return result
+
+        return memo.through(chunk, compute), cpu
+
+    def _compute(self, chunk: Chunk, turn: int) -> tuple[Chunk, float | None]:
         if self._placement.in_processes and (done := self._run_in_process(chunk, turn)) is not None:
             return done
         work, tuner = self._work, self._tuner
@@ -197,8 +210,10 @@ def _why_not_in_processes(work: Work) -> str | None:
 
 
 def _runs_per_element(work: Work) -> bool:
-    return work.has_effects or any(
-        node.runs_per_element for node in work.operators if isinstance(node, Fused)
+    return (
+        work.has_effects
+        or work.memo is not None
+        or any(node.runs_per_element for node in work.operators if isinstance(node, Fused))
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from feedline.compiler.bind import bind
 from feedline.compiler.stages import Stage
 from feedline.core import ownership, tree
+from feedline.core.counters import Meter
 from feedline.core.node import Node, Pipeline
 from feedline.core.options import Options
 from feedline.core.spec import TensorSpec
@@ -21,6 +22,7 @@ from feedline.ops.stacking import Padder, Stacker, as_array
 from feedline.runtime.cursor import first_row, plan_for
 from feedline.runtime.iterator import DatasetIterator
 from feedline.runtime.local import expected_placement
+from feedline.runtime.session import Session
 from feedline.sources.generator import Generator
 
 _MOST_SAMPLED, _SAMPLING_SECONDS = 64, 0.2
@@ -28,7 +30,7 @@ _MOST_SAMPLED, _SAMPLING_SECONDS = 64, 0.2
 
 def preview(root: Node, options: Options) -> Node:
     """The plan, with its functions traced as far as that can be done without running unproved code."""
-    planned = plan_for(bind(root, options).node, options)
+    planned = plan_for(bind(root, options).node, Session(options, Meter()))
     waiting = [planned]
     while waiting:
         node = waiting.pop()

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from functools import cached_property
 
 from feedline.core.counters import Meter
+from feedline.core.node import Node
 from feedline.core.options import Options
+from feedline.ops.prefetch import Prefetch
 from feedline.runtime import budgets
 
 _CLOSING_SECONDS = 0.25
@@ -38,6 +40,12 @@ class Session:
     def core_permits(self) -> threading.Semaphore:
         """Held while a proved stage computes, so that all of them together keep to the budget."""
         return threading.Semaphore(self.cores)
+
+    def memo_budget(self, root: Node) -> int:
+        """Sets aside the part of the budget that `autotune` may fill with results."""
+        if any(isinstance(node, Prefetch) and node.remember for node in root.walk()):
+            self.window_bytes[0] = self.memory_budget // 2
+        return self.window_bytes.get(0, 0)
 
     def has_memory_for(self, size: int) -> bool:
         # The rest is for buffers waiting to be reused, and for what the consumer holds.

@@ -128,7 +128,11 @@ class Window:
             self._ended = True
             return None
         cpu = time.thread_time()
-        result = self._finish(self._stage.work.apply(chunk, self._run.turn))
+        result = self._finish(
+            self._pool.run(chunk, self._run.turn)[0]
+            if self._stage.work.memo is not None
+            else self._stage.work.apply(chunk, self._run.turn)
+        )
         end = time.perf_counter()
         self._work_seconds += end - start
         if events == compiling.events():

@@ -34,6 +34,10 @@ class Range(Node):
     def indexable(self) -> bool:
         return True
 
+    @property
+    def has_origins(self) -> bool:
+        return True
+
     def fetch(self, positions: Positions, turn: int) -> Chunk:
         values = positions * self.step + self.start
         return Chunk(Dense(values.astype(self.dtype, copy=False)), make_tags(positions, positions))
