@@ -71,7 +71,8 @@ def tf_data(kind, path):
         return tf.data.TextLineDataset(path).batch(BATCH).prefetch(tf.data.AUTOTUNE)
     with open(path) as file:
         names = file.readline().strip().split(",")
-    defaults = ["" if name in ("payment_type", "company") else np.float64("nan") for name in names]
+    text, number = tf.constant([""]), tf.constant([np.nan], tf.float64)
+    defaults = [text if name in ("payment_type", "company") else number for name in names]
     batches = tf.data.experimental.CsvDataset(path, defaults, header=True).batch(BATCH)
     return batches.map(lambda *columns: dict(zip(names, columns))).prefetch(tf.data.AUTOTUNE)
 

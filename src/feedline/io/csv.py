@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -51,6 +52,7 @@ class CsvFormat:
     takes_all: bool = True
     # Unnamed columns that spreadsheets add at the side. They are checked to be empty, and left out.
     padding: frozenset[str] = frozenset()
+    first_header: tuple[str, ...] = ()
     trims_text: bool = False  # a space follows each delimiter
 
     def header(self, path: str) -> Header | None:
@@ -62,15 +64,18 @@ class CsvFormat:
         if self.names is not None:
             return Header(self.names, int(places[skipped, 0]))
         assert self.dialect.delimiter is not None
-        cells = [
-            csv_layout.cells_of(_text(row), self.dialect.delimiter, self.dialect.quote) for row in rows.rows()
-        ]
-        number = csv_layout.header_row(cells) if self.skip_rows is None else skipped
+        lines = rows.rows()
+        cells_of = functools.partial(
+            csv_layout.cells_of, delimiter=self.dialect.delimiter, quote=self.dialect.quote
+        )
+        number = skipped
+        if self.skip_rows is None and tuple(cells_of(_text(lines[0]))) != self.first_header:
+            number = csv_layout.header_row([cells_of(_text(line)) for line in lines])
         try:
-            rows.rows()[number].decode()
+            cells = cells_of(lines[number].decode())
         except UnicodeDecodeError:
             raise DataError(NOT_UTF8) from None
-        names = tuple(name or f"column_{at}" for at, name in enumerate(cells[number]))
+        names = tuple(name or f"column_{at}" for at, name in enumerate(cells))
         return Header(names, int(places[number, 1]))
 
     def check(self, names: Sequence[str]) -> None:
@@ -192,7 +197,13 @@ class CsvFormat:
             _refuse_total(wanted[0], texts[0])
         later = [texts[name][: csv_layout.ROWS_LOOKED_AT] for name in wanted if name != header.names[0]]
         spaced = len(later) > 1 and 2 * sum(_count(column, "^ ") for column in later) > sum(map(len, later))
-        form = dataclasses.replace(form, fields=tuple(fields), padding=frozenset(padding), trims_text=spaced)
+        form = dataclasses.replace(
+            form,
+            fields=tuple(fields),
+            padding=frozenset(padding),
+            first_header=header.names,
+            trims_text=spaced,
+        )
         form.check(header.names)
         return form, len(rows) > 0
 

@@ -84,6 +84,7 @@ def read_group(file: Any, group: int, names: Sequence[str], threads: bool = Fals
     # Encoded values may be far smaller than decoded ones, but those take at least some bytes each.
     size = sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in _chunks(about, names))
     rows = min(max(1, _BATCH_BYTES * about.num_rows // max(1, size)), 1 << 16)
+    rows = 1 << rows.bit_length() - 1  # so that batches of the usual sizes need no joining
     present = [name for name in file.schema_arrow.names if name in wanted]
     count = 0
     for batch in file.iter_batches(rows, [group], present, use_threads=threads):

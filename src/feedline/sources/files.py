@@ -70,10 +70,6 @@ class FileSource(Node):
     def identity(self) -> str:
         return f"{self.name}({self.arguments()}) of {describe_files(self.paths)}"
 
-    @property
-    def waits_on_io(self) -> bool:
-        return is_url(self.paths[0])
-
     def bound(self, options: Options) -> Node:
         remote = len(self.paths) > 1 and is_url(self.paths[0])
         return self.changed(read_ahead=(self.read_ahead or remote) and not options.debug)

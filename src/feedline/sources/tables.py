@@ -90,7 +90,8 @@ class CsvRows(LineSource):
         return f"{form.dialect}, skip_rows={form.skip_rows}, names={form.names}"
 
     def index_settings(self) -> str:
-        return f"{self.name} {self.form}"
+        form = self.form
+        return f"{self.name} {self.arguments()} {form.fields} {form.takes_all} {form.first_header}"
 
     def _header(self, path: str) -> Header | None:
         headers: dict[str, Header | None] = self.held("headers", dict)
