@@ -12,7 +12,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from feedline.core import ownership, tree
 from feedline.core.arguments import optional_number, tunable, whole_number
 from feedline.core.columns import Objects
 from feedline.core.dice import Dice
+from feedline.core.frameworks import require
 from feedline.core.node import Node, Pipeline
 from feedline.core.options import AUTOTUNE, Options
 from feedline.core.spec import as_dtype, signature_of
@@ -42,6 +43,7 @@ from feedline.ops.shuffle import Shuffle
 from feedline.ops.slice import Shard, Slice
 from feedline.ops.split import split
 from feedline.ops.stacking import Lister, Padder, RaggedStacker, Stacker
+from feedline.ops.transfer import ToDevice, ToHost, find_device
 from feedline.runtime.iterator import DatasetIterator
 from feedline.runtime.preview import element_spec, preview
 from feedline.sources.arrays import single, slices_of
@@ -49,6 +51,10 @@ from feedline.sources.files import FileNames, file_names
 from feedline.sources.generator import Generator
 from feedline.sources.numbers import RandomNumbers, Range
 from feedline.sources.sequence import items_of
+
+if TYPE_CHECKING:
+    from feedline.adapters.jax import JaxLoader
+    from feedline.adapters.torch import TorchLoader
 
 INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 
@@ -470,6 +476,47 @@ class Dataset(Pipeline):
     def cache(self, filename: Any = "", name: str | None = None) -> Dataset:
         """Keeps the elements of the first whole pass for later ones."""
         return self._then(Cache(self._node))
+
+    # Devices and frameworks.
+
+    def to_device(self, device: Any) -> Dataset:
+        """Arrays become tensors on this torch device, and what is below runs there, ahead of the consumer.
+
+        A function that can be traced is lowered to torch, with NumPy's dtypes. Any other receives tensors.
+        """
+        return self._then(ToDevice(self._node, find_device(device)))
+
+    def to_host(self) -> Dataset:
+        """Back to NumPy arrays after `to_device`. Without one above, it changes nothing."""
+        return self._then(self._node if self._node.device is None else ToHost(self._node))
+
+    def to_torch(self) -> TorchLoader:
+        """Stands where a `DataLoader` would. It has `len`, `set_epoch`, `state_dict` and `load_state_dict`."""
+        require("torch", "to_torch")
+        from feedline.adapters.torch import TorchLoader
+
+        return TorchLoader(self)
+
+    def to_jax(self, sharding: Any = None, *, prefetch: int = 1) -> JaxLoader:
+        """A loader of JAX arrays, sent `prefetch` batches ahead to a device, a `Sharding`, or one per leaf."""
+        require("jax", "to_jax")
+        from feedline.adapters.jax import JaxLoader
+
+        return JaxLoader(self, sharding, whole_number("prefetch", prefetch, 0))
+
+    def to_tf(self, output_signature: Any = None) -> Any:
+        """A `tf.data.Dataset`. Its spec is `element_spec`, unless you give one."""
+        require("tensorflow", "to_tf")
+        from feedline.adapters.tensorflow import tf_dataset
+
+        return tf_dataset(self, output_signature)
+
+    def to_keras(self, output_signature: Any = None) -> Any:
+        """For Keras 3's `fit`, `evaluate` and `predict`. Only its TensorFlow back end reads the signature."""
+        require("keras", "to_keras")
+        from feedline.adapters.keras import KerasBatches
+
+        return KerasBatches(self, output_signature)
 
     # The dataset as a whole.
 

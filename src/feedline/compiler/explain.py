@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from feedline.compiler.fused import Fused
-from feedline.compiler.operations import NUMPY
+from feedline.compiler.lowered import Lowered, step_name
+from feedline.compiler.postpone import Postponing
 from feedline.compiler.program import Program
 from feedline.compiler.recall import Recall
-from feedline.compiler.routine import Step
 from feedline.compiler.stages import Fetch, Indices, Stage
 from feedline.core.node import Calling, Node
 from feedline.core.options import AUTOTUNE, Options
@@ -41,7 +41,7 @@ def _lines(node: Node, indent: str) -> list[Line]:
 def _heading(stage: Stage) -> str:
     ahead = "" if stage.depth == AUTOTUNE else f", {stage.depth} ahead"
     if not stage.work.steps:
-        return f"prefetch: all above runs on a thread of its own{ahead}"
+        return f"prefetch{ahead}" if stage.requested else "read ahead"
     workers = "AUTOTUNE" if stage.workers == AUTOTUNE else stage.workers
     order = ", in any order" if stage.any_order else ""
     return f"in parallel, {workers} workers{ahead}{order}, {stage.notes.get('placement', 'in threads')}:"
@@ -54,6 +54,8 @@ def _own_lines(node: Node, indent: str, place: str) -> list[Line]:
         return _lines(node.target, indent)
     if isinstance(node, Fused):
         return [(indent + _title(part), _fused_remark(node, index)) for index, part in enumerate(node.fused)]
+    if isinstance(node, Lowered):
+        return [(indent + _title(part), node.remark(index)) for index, part in enumerate(node.maps)]
     remark = ""
     if isinstance(node, Calling) and not node.built_in:
         how = " ".join(filter(None, ["per element", place]))
@@ -75,19 +77,18 @@ def _fused_remark(fused: Fused, index: int) -> str:
     reason = part.proof.untraceable
     for (first, _, _), found in list(fused.compiled.programs.items()):
         if isinstance(found, Program) and first <= index < first + found.span:
-            names = ", ".join(_name(step) for step in found.routine.steps if step.part == index - first)
+            names = ", ".join(step_name(step) for step in found.routine.steps if step.part == index - first)
             on_rows = found.batch_at is not None and index - first > found.batch_at
             head = found.routine.head if isinstance(found.routine, Recall) else []
             kept = (
-                f"; kept between passes up to {_name(head[-1])}"
+                f"; kept between passes up to {step_name(head[-1])}"
                 if head and head[-1].part == index - first
                 else ""
             )
+            tails = found.tails.values() if isinstance(found, Postponing) else ()
+            if later := [step_name(step) for tail in tails for step in tail.steps if step.part == index - first]:
+                kept += f"; after the transfer: {', '.join(later)}"
             return f"vectorised{', ahead of the batch' * on_rows}{f': {names}' if names else ''}{kept}"
         if not isinstance(found, Program) and first == index:
             reason = found.reason
     return f"per element: pure, but {reason}" if reason else "pure; it is traced when its first element comes"
-
-
-def _name(step: Step) -> str:
-    return step.params["operation"].name if step.primitive is NUMPY else step.primitive.name  # type: ignore[no-any-return]

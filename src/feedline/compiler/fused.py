@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from feedline.compiler.postpone import postponing
 from feedline.compiler.program import Program
 from feedline.compiler.routine import Mismatch, Setting
 from feedline.compiler.tracer import BadExample, layout_of, trace
@@ -51,6 +52,7 @@ class Fused(Transform):
     fused: tuple[Transform, ...]
     # Rows to do one by one before tracing, where a dataset may be too short to be worth it.
     patience: int = 0
+    postpones: bool = False  # a transfer follows, which does its trailing casts
 
     is_plumbing = True
 
@@ -81,7 +83,7 @@ class Fused(Transform):
     @cached_property
     def compiled(self) -> Compiled:
         # Notes are shared by all bound copies of a node, so theirs tell these operators from others.
-        key = "compiled", *[(id(part.notes), bool(getattr(part, "memo_budget", 0))) for part in self.fused]
+        key = "compiled", self.postpones, *[(id(part.notes), bool(getattr(part, "memo_budget", 0))) for part in self.fused]
         return self.notes.setdefault(key, Compiled())  # type: ignore[no-any-return]
 
     @property
@@ -156,6 +158,9 @@ class Fused(Transform):
                 traced = trace(parts, chunk, turn)
             except BadExample:
                 return
+            if self.postpones and isinstance(traced, Program):
+                below = self.fused[key[0] + traced.span :]
+                traced = traced if any(isinstance(part, Map) for part in below) else postponing(traced)
             budget = getattr(parts[0], "memo_budget", 0)
             # Shorter programs only stand in after an error. They get no memo, so that there is one.
             if budget and isinstance(traced, Program) and key[1] == len(self.fused):

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from feedline.compiler.fused import Fused
 from feedline.compiler.lowered import Lowered
-from feedline.compiler.stages import beside, outline, read_ahead
+from feedline.compiler.stages import beside, in_stages, outline, read_ahead
 from feedline.core import tensors
 from feedline.core.chunk import Chunk
-from feedline.core.node import Length, Node, Resume, Run, Unary, node_class
+from feedline.core.node import Length, Node, Notes, Resume, Run, Unary, node_class
 from feedline.core.options import AUTOTUNE
 from feedline.ops.map import Annotate, Map
 from feedline.ops.prefetch import Prefetch
@@ -62,6 +62,7 @@ class _Passing(Unary):
     """Hands on one element at a time. To the stager it has effects, which keeps it on the thread meant for it."""
 
     resume = Resume.SEEK
+    is_plumbing = True
 
     def length(self, scan: bool = False) -> Length:
         return self.input.length(scan)
@@ -129,22 +130,21 @@ class Receive(_Passing):
             yield chunk
 
 
-def on_device(node: Node, staged: Callable[[Node], Node]) -> Node | None:
-    """The plan of a node that works on a device. `staged` plans the parts on the host."""
-    if not _uses_device(node):
-        return None
-    section = _section(node, staged)
-    return section if section.serial else _ahead(section)
+def offload(node: Node) -> Node:
+    """Plans each part that is on a device, and leaves the rest for `in_stages`."""
+    if node.device is None and not isinstance(node, ToHost):
+        return node if node.fetches_input else node.with_inputs([offload(source) for source in node.inputs])
+    section = _section(node)
+    return (section if section.serial else _ahead(section)).changed(is_staged=True)
 
 
-def _uses_device(node: Node) -> bool:
-    return node.device is not None or isinstance(node, ToHost)
-
-
-def _section(node: Node, staged: Callable[[Node], Node]) -> Node:
+def _section(node: Node) -> Node:
     if node.fetches_input:
         return node
-    inputs = [staged(source) if source.device is None else _section(source, staged) for source in node.inputs]
+    inputs = [
+        in_stages(offload(source), hands_over=False) if source.device is None else _section(source)
+        for source in node.inputs
+    ]
     if isinstance(node, Prefetch):
         return _ahead(inputs[0], node.depth) if inputs[0].serial or node.depth != AUTOTUNE else inputs[0]
     if getattr(node, "parallel", None) is not None:  # its threads would not be on the side stream
@@ -157,7 +157,7 @@ def _section(node: Node, staged: Callable[[Node], Node]) -> Node:
 def _ahead(section: Node, depth: int = AUTOTUNE) -> Node:
     goes_home = isinstance(section, ToHost)
     device = section.inputs[0].device if goes_home else section.device
-    place = beside(section) | {"notes": section.notes.setdefault("offload", type(section.notes)())}
+    place = beside(section) | {"notes": section.notes.setdefault("offload", Notes())}
     if device.type in _THREADED_DEVICES:
         depth = _BATCHES_AHEAD if depth == AUTOTUNE and not goes_home else depth
         section = read_ahead(Complete(section, device, **place), depth=depth, requested=True)

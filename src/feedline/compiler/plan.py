@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from feedline.compiler import rules
+from feedline.compiler import offload, rules
 from feedline.compiler.bind import bind_inner
 from feedline.compiler.ranks import FirstRow, compute_own_rows
 from feedline.compiler.remember import remember_costly_work
@@ -12,6 +12,7 @@ from feedline.compiler.stages import in_stages
 from feedline.core.draws import Seed
 from feedline.core.node import Node, rewrite
 from feedline.core.options import Options
+from feedline.ops.transfer import ToDevice
 
 _INNER_PATIENCE = 16
 
@@ -19,6 +20,9 @@ _INNER_PATIENCE = 16
 def plan(
     bound: Node, options: Options, first_row: FirstRow, memo_budget: int = 0, is_inner: bool = False
 ) -> Node:
+    uses_device = any(isinstance(node, ToDevice) for node in bound.walk())
+    if uses_device:
+        bound = rewrite(bound, offload.lower)
     if options.debug:
         return bound
     node = remember_costly_work(bound, memo_budget, first_row) if memo_budget else bound
@@ -26,10 +30,11 @@ def plan(
         rules.pick_before_computing,
         functools.partial(compute_own_rows, first_row=first_row),
         functools.partial(rules.fuse, patience=_INNER_PATIENCE * is_inner),
+        *[offload.cross_narrow] * uses_device,
         rules.shuffle_positions,
     ):
         node = rewrite(node, rule)
-    return in_stages(node, hands_over=not is_inner)
+    return in_stages(offload.offload(node) if uses_device else node, hands_over=not is_inner)
 
 
 def plan_inner(node: Node, options: Options, seed: Seed) -> Node:

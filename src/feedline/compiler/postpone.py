@@ -11,7 +11,8 @@ import numpy as np
 
 from feedline.compiler.lowered import run_step
 from feedline.compiler.operations import NUMPY, TRACED, TRANSPOSE
-from feedline.compiler.program import Guard, Mismatch, Program, Step
+from feedline.compiler.program import Program
+from feedline.compiler.routine import Guard, Mismatch, Step
 from feedline.core import tree
 from feedline.core.columns import Array, Column, Dense
 from feedline.core.postponed import Postponed
@@ -85,8 +86,8 @@ class Postponing(Program):
 
 
 def postponing(program: Program) -> Program:
-    steps, leaves = program.unfused_steps, list(program.leaves)
-    uses = Counter(slot for step in steps for slot in step.inputs if isinstance(slot, int))
+    steps, leaves = program.steps, list(program.leaves)
+    uses = Counter(slot for step in steps for slot in step.reads)
     uses.update(leaf for leaf in leaves if isinstance(leaf, int))
     makers = {step.outputs[0]: step for step in steps if _is_movable(step)}
     tails: dict[int, Tail] = {}
@@ -95,7 +96,7 @@ def postponing(program: Program) -> Program:
             continue
         slots = [leaf]  # backwards from the result
         while slots[-1] in makers and uses[slots[-1]] == 1:
-            slots.append(makers[slots[-1]].inputs[0])  # type: ignore[arg-type]
+            slots.append(makers[slots[-1]].reads[0])
         narrowest = min(slots, key=program.row_bytes.__getitem__)
         if later := slots[: slots.index(narrowest)]:
             guards = [guard for guard in program.guards if guard.slot in later]
@@ -116,6 +117,6 @@ def postponing(program: Program) -> Program:
 
 
 def _is_movable(step: Step) -> bool:
-    if len(step.inputs) != 1 or not isinstance(step.inputs[0], int):
+    if not len(step.inputs) == len(step.reads) == 1:
         return False
     return step.params["operation"].name in _MOVABLE if step.primitive is NUMPY else step.primitive.scales

@@ -87,7 +87,7 @@ class Routine:
             watch = meter.start()
             for step in steps:
                 columns = [slots[i] if isinstance(i, int) else repeated(i.value, count) for i in step.inputs]
-                result = step.primitive.run(*columns, **_params(step, columns, setting))
+                result = self._apply(step, columns, _params(step, columns, setting))
                 for slot, column in zip(step.outputs, tree.leaves(result), strict=True):
                     slots[slot] = column
                     self._check(slot, column)
@@ -95,6 +95,9 @@ class Routine:
                     del slots[slot]
             meter.stop(watch, setting.parts[part])
         return slots
+
+    def _apply(self, step: Step, columns: list[Column], params: Params) -> tree.Tree:
+        return step.primitive.run(*columns, **params)
 
     def _check(self, slot: int, column: Column) -> None:
         for _, attribute, expected in self.guards.get(slot, ()):

@@ -181,6 +181,8 @@ def in_stages(root: Node, hands_over: bool) -> Node:
 
 
 def _staged(node: Node) -> Node:
+    if node.is_staged:
+        return node
     if node.seekable and (node.pure or _all_parallel(node)):
         if not any(map(_is_requested, node.walk())) and node.pure and not _has_work(node):
             return node

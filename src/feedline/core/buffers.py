@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _SMALLEST_BLOCK = 1 << 17
+_ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 24
 _MOST_IDLE_BYTES = 192 << 20
 
@@ -67,7 +68,9 @@ def _claim(size: int) -> NDArray[np.uint8]:
     for name, block in reversed(_idle.copy().items()):
         if size <= len(block) <= size + size // 4 and _idle.pop(name, None) is not None:
             return block
-    return np.empty(size, np.uint8)
+    # JAX on the CPU takes an array without copying it only if it starts on such a boundary.
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :][:size]
 
 
 def _give_back(block: NDArray[np.uint8]) -> None:

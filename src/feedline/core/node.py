@@ -124,6 +124,7 @@ class Node:
     dice: Dice | None = field(default=None, kw_only=True)
     seed: Seed = field(default=Seed(0, 0), kw_only=True)
     number: int = field(default=0, kw_only=True)  # its place in the bound pipeline, sources first
+    is_staged: bool = field(default=False, kw_only=True)  # it and all above it are planned already
 
     name: ClassVar[str]
     resume: ClassVar[Resume] = Resume.REPLAY
@@ -238,6 +239,11 @@ class Node:
     def limit(self) -> int | None:
         """The count after which it stops reading its input."""
         return None
+
+    @cached_property
+    def device(self) -> Any:
+        """The torch device that its elements are on, or None for the host."""
+        return next((source.device for source in self.inputs if source.device is not None), None)
 
     @cached_property
     def pure(self) -> bool:

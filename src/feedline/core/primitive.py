@@ -37,6 +37,10 @@ class Primitive:
     fills_out: bool = False
     # Its first argument is a path, and its result is what the file holds now.
     reads_files: bool = False
+    # Its columns may hold torch tensors, and it then works on their device.
+    takes_tensors: bool = False
+    # It only scales and casts each pixel of an image, so it can be left until after a transfer.
+    scales: bool = False
     # Given one call on batches (its argument columns and params): the params with which a call on the
     # batches' rows gives the result's rows. None where the rows of a batch affect each other.
     on_rows: Callable[[Sequence[Column], Params], Params | None] = lambda columns, params: None

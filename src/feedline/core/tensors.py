@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +17,15 @@ Tensor = Any
 
 # The torch device, while a map below `to_device` runs.
 current_device: ContextVar[Any] = ContextVar("feedline_device", default=None)
+
+
+@contextlib.contextmanager
+def using(device: Any) -> Iterator[None]:
+    token = current_device.set(device)
+    try:
+        yield
+    finally:
+        current_device.reset(token)
 
 
 def is_numbers(value: Any) -> bool:

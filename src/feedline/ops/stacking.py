@@ -11,8 +11,11 @@ import numpy as np
 
 from feedline.core import buffers, ownership, tree
 from feedline.core.columns import Array, Bytes, Column, Dense, Objects, Ragged, column_of, object_array
+from feedline.core.postponed import Postponed
+from feedline.io.batches import as_objects
 
 _TEXT = (bytes, str)
+_TEXT_OR_GAP = (*_TEXT, type(None))  # tables give None where a text is missing
 _NUMBER = (bool, int, float, complex, np.generic)
 
 
@@ -52,14 +55,16 @@ class Stacker:
 
     def stack_quickly(self, column: Column, size: int) -> Column | None:
         if isinstance(column, Bytes):
-            column = Dense(object_array(column.rows()))
+            column = Dense(as_objects(column))
+        if isinstance(column, Postponed):
+            return column.batched(size)
         if not isinstance(column, Dense):
             return None
         return Dense(column.array.reshape(len(column) // size, size, *column.array.shape[1:]))
 
     def stack_leaves(self, values: Sequence[Any]) -> Any:
         kinds = set(map(type, values))
-        if all(issubclass(kind, _TEXT) for kind in kinds):
+        if all(issubclass(kind, _TEXT_OR_GAP) for kind in kinds):
             return object_array(values)
         if all(issubclass(kind, _NUMBER) and not issubclass(kind, _TEXT) for kind in kinds):
             return to_array(values)
@@ -93,11 +98,12 @@ class RaggedStacker(Stacker):
     name = "ragged_batch"
 
     def stack_quickly(self, column: Column, size: int) -> Column | None:
-        scalars = isinstance(column, Bytes) or (isinstance(column, Dense) and column.array.ndim == 1)
-        return super().stack_quickly(column, size) if scalars else None
+        if isinstance(column, Dense) and column.array.ndim > 1:
+            column = Dense(object_array(list(ownership.writable(column.array))))
+        return super().stack_quickly(column, size)
 
     def stack_leaves(self, values: Sequence[Any]) -> Any:
-        if all(isinstance(value, _NUMBER + _TEXT) for value in values):
+        if _all_scalars(values):
             return super().stack_leaves(values)
         return object_array([ownership.writable(as_array(v) if type(v) is list else v) for v in values])
 
@@ -123,7 +129,7 @@ class Padder(Stacker):
         return None
 
     def stack_leaves(self, values: Sequence[Any]) -> Any:
-        if all(isinstance(value, _NUMBER + _TEXT) for value in values):
+        if _all_scalars(values):
             self._target(np.empty((1, 0), np.int64))
             return super().stack_leaves(values)
         arrays = [as_array(value) for value in values]
@@ -195,6 +201,10 @@ def to_array(values: Any) -> Array:
         if np.abs(array).max() >= 2**53 and all(isinstance(item, int | np.integer) for item in exact.flat):
             return exact.astype(np.uint64 if array.min() >= 0 else np.int64)
     return array
+
+
+def _all_scalars(values: Sequence[Any]) -> bool:
+    return all(issubclass(kind, _NUMBER + _TEXT_OR_GAP) for kind in set(map(type, values)))
 
 
 def _require_alike(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[Any]) -> None:

@@ -1,0 +1,58 @@
+"""Copies to a device that do not wait for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.core import ownership, tensors
+from feedline.core.columns import Array, object_array
+from feedline.core.tensors import Tensor
+
+
+def upload(value: Any, device: Any) -> Any:
+    """The value with each array, NumPy scalar and tensor in it on the device. Text stays as it is."""
+    if isinstance(value, np.ndarray) and value.dtype == object and _are_alike(rows := value.reshape(-1)):
+        return object_array(upload_together(list(rows), device)).reshape(value.shape)
+    if tensors.is_numbers(value):
+        return upload_array(value, device)
+    if ownership.is_tensor(value):
+        is_pageable = device.type == "cuda" and value.device.type == "cpu"
+        return value.pin_memory().to(device, non_blocking=True) if is_pageable else value.to(device)
+    return tensors.map_children(lambda child: upload(child, device), value)
+
+
+def upload_array(array: Any, device: Any) -> Tensor:
+    if device.type != "cuda":
+        return tensors.from_numpy(array).to(device)
+    array = tensors.plain_array(array)
+    staged, view = _staging(array.size, array.dtype, device)
+    view.reshape(array.shape)[...] = array
+    return staged.to(device, non_blocking=True).view(array.shape)
+
+
+def upload_together(arrays: Sequence[Array], device: Any) -> list[Tensor]:
+    """Arrays of one dtype in one copy. The tensors lie end to end."""
+    sizes = [array.size for array in arrays]
+    staged, view = _staging(sum(sizes), arrays[0].dtype, device)
+    np.concatenate([array.reshape(-1) for array in arrays], out=view)
+    parts = staged.to(device, non_blocking=device.type == "cuda").split(sizes)
+    return [part.view(array.shape) for part, array in zip(parts, arrays)]
+
+
+def _staging(count: int, dtype: np.dtype[Any], device: Any) -> tuple[Tensor, Array]:
+    """Host memory, as a tensor and as an array.
+
+    torch keeps a pool of pinned blocks, and lends none again until the copies out of it are done.
+    """
+    staged = torch.empty(count, dtype=tensors.torch_dtype(dtype), pin_memory=device.type == "cuda")
+    return staged, (staged.view(torch.int16) if dtype.kind == "V" else staged).numpy().view(dtype)
+
+
+def _are_alike(rows: Array) -> bool:
+    if not len(rows) or any(type(row) is not np.ndarray for row in rows):
+        return False
+    return len({row.dtype for row in rows}) == 1 and tensors.is_numbers(rows[0]) and rows[0].dtype.isnative
