@@ -14,7 +14,7 @@ from feedline.core import ownership, tensors, tree
 from feedline.runtime.iterator import DatasetIterator
 
 # Reading ahead starts after these, so that a look at the first batches stays only a look.
-_BATCHES_ON_DEMAND = 1
+_BATCHES_ON_DEMAND = 2
 
 
 class JaxLoader(Loader):

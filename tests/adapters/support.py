@@ -1,0 +1,35 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import feedline as fl
+
+ROOT = Path(__file__).parents[2]
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
+# Any import of these then fails, as where they are not installed.
+WITHOUT = "import sys; sys.modules.update(dict.fromkeys({!r}))\n"
+
+
+def numbers(count=20, batch=4, seed=None):
+    """Shuffled numbers, each with a random draw."""
+    dataset = fl.Dataset.range(count).shuffle().map(lambda x: (x, fl.random.uniform())).batch(batch)
+    return dataset.with_options(fl.Options(seed=seed))
+
+
+def listed(batches):
+    return [[np.asarray(leaf).tolist() for leaf in batch] for batch in batches]
+
+
+def python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | ONE_THREAD | environment,
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done.stdout
