@@ -181,6 +181,8 @@ def _use(instructions: Sequence[Instruction], loaded: int, first_call: int) -> U
             above += effect
         elif name == "BINARY_SUBSCR" or name == "BINARY_SLICE" or text == "[]":
             return Use("lookup" if above == -effect else "read")
+        elif name == "GET_ITER":
+            return Use("lookup")
         elif name in ("COMPARE_OP", "CONTAINS_OP", "IS_OP", "BINARY_OP"):
             return Use("written" if above and _is_in_place(instruction) else "read")
         elif name in _ITEM_WRITES or name in ("STORE_ATTR", "DELETE_ATTR"):

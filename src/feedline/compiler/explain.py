@@ -86,7 +86,9 @@ def _fused_remark(fused: Fused, index: int) -> str:
                 else ""
             )
             tails = found.tails.values() if isinstance(found, Postponing) else ()
-            if later := [step_name(step) for tail in tails for step in tail.steps if step.part == index - first]:
+            if later := [
+                step_name(step) for tail in tails for step in tail.steps if step.part == index - first
+            ]:
                 kept += f"; after the transfer: {', '.join(later)}"
             return f"vectorised{', ahead of the batch' * on_rows}{f': {names}' if names else ''}{kept}"
         if not isinstance(found, Program) and first == index:

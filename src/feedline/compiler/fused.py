@@ -83,7 +83,11 @@ class Fused(Transform):
     @cached_property
     def compiled(self) -> Compiled:
         # Notes are shared by all bound copies of a node, so theirs tell these operators from others.
-        key = "compiled", self.postpones, *[(id(part.notes), bool(getattr(part, "memo_budget", 0))) for part in self.fused]
+        key = (
+            "compiled",
+            self.postpones,
+            *[(id(part.notes), bool(getattr(part, "memo_budget", 0))) for part in self.fused],
+        )
         return self.notes.setdefault(key, Compiled())  # type: ignore[no-any-return]
 
     @property

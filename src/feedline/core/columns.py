@@ -167,6 +167,11 @@ class Bytes(Ragged):
         return cls.from_lengths(np.frombuffer(b"".join(values), np.uint8), lengths)
 
     def rows(self) -> list[Any]:
+        if len(self) > 16 and 0 <= self.stops[-1] - self.starts[0] < 512 * len(self):
+            # For short rows, slicing one copy of them all is faster.
+            small = self.trimmed()
+            data = small.values.tobytes()
+            return [data[start:stop] for start, stop in zip(small.starts.tolist(), small.stops.tolist())]
         view = self.values.data
         return [view[start:stop].tobytes() for start, stop in zip(self.starts.tolist(), self.stops.tolist())]
 

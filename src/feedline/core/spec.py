@@ -63,11 +63,12 @@ def conform(value: Any, signature: tree.Tree) -> Any:
         raise ValueError(
             f"the element has shape {array.shape}, where output_signature says {signature.shape}"
         )
-    return array
+    return array if array.ndim else array[()]
 
 
 def signature_of(signature: Any, dtypes: Any = None, shapes: Any = None) -> Any:
     """Nested `TensorSpec`s from ours or TensorFlow's, or from dtypes and shapes that nest alike."""
+    signature, dtypes = (tuple(each) if isinstance(each, list) else each for each in (signature, dtypes))
     if signature is not None:
         if dtypes is not None or shapes is not None:
             raise TypeError("pass either output_signature, or output_types and output_shapes")

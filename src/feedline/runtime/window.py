@@ -26,6 +26,8 @@ from feedline.runtime.tuner import Tuner
 # Less work than this is done sooner than threads are started.
 _INLINE_SECONDS = 0.003
 _SMALL_CHUNK_BYTES = 1 << 14
+# The rows of one task are downloaded together, so a task has to outlast a round trip to get more than one.
+_REMOTE_TASK_SECONDS = 0.2
 
 
 class Source(Cursor, Protocol):
@@ -343,7 +345,9 @@ def _learned(stage: Stage, session: Session) -> _Learned:
     key = "tuning", stage.workers, stage.executor, len(work.members), work.fan_in, session.cores, stage.pure
     if (learned := stage.notes.get(key)) is None:
         may_wait = work.has_effects or any(node.proof.reads_files for node in work.functions)
-        may_wait |= any(node.waits_on_io for node in work.members)
+        is_remote = any(node.waits_on_io for node in work.members)
         workers = None if stage.workers == AUTOTUNE else stage.workers
-        learned = stage.notes[key] = _Learned(Tuner(session.cores, workers, may_wait, work.fan_in))
+        tuner = Tuner(session.cores, workers, may_wait or is_remote, work.fan_in)
+        tuner.restart(task_seconds=_REMOTE_TASK_SECONDS if is_remote else None)
+        learned = stage.notes[key] = _Learned(tuner)
     return learned  # type: ignore[no-any-return]

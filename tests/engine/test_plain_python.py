@@ -1,0 +1,339 @@
+"""Functions that are not proved pure behave as in a `for` loop; ordinary pure ones pass the proof."""
+
+import argparse
+import collections
+import dataclasses
+import functools
+import itertools
+import logging
+import random
+import re
+import threading
+import time
+
+import numpy as np
+import pytest
+from engine.support import assert_same_stream, exact
+
+import feedline as fl
+from feedline.compiler.proof import prove
+
+COUNT = 0
+SCALE = 2
+MEAN = np.array([1.0, 2.0, 3.0])
+FEATURES = {"x": fl.io.FixedLenFeature([], np.int64)}
+VOCABULARY = {"a": 1, "b": 2}
+WORD = re.compile(r"\w+")
+Pair = collections.namedtuple("Pair", "left right")
+
+
+def make_effects():
+    """Functions with state of their own, and a way to read all of that state."""
+    seen, table, buffer, nested = [], {"calls": 0}, np.zeros(3), {"log": []}
+    counter, total = itertools.count(), 0
+    rng = np.random.default_rng(1)
+
+    def note(x):
+        seen.append(x.copy())
+        return x
+
+    def count_in_dict(x):
+        table["calls"] += 1
+        return x + table["calls"]
+
+    def count_nonlocal(x):
+        nonlocal total
+        total += 1
+        return x * total
+
+    def count_global(x):
+        global COUNT
+        COUNT += 1
+        return x + COUNT
+
+    def reuse_buffer(x):
+        buffer[:] = x
+        return buffer
+
+    def write_through_alias(x):
+        alias = buffer
+        alias += x
+        return alias
+
+    def default_argument(x, earlier=seen):
+        earlier.append(1)
+        return x + len(earlier)
+
+    def write_in_helper(x):
+        add_to(nested["log"], x)
+        return x + len(nested["log"])
+
+    def add_to(log, x):
+        log += [x.sum()]
+
+    class Counter:
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return x + self.calls
+
+    functions = {
+        "np.random": lambda x: x + np.random.rand(),
+        "random": lambda x: x + random.random(),
+        "own generator": lambda x: x + rng.random(),
+        "print": lambda x: (print(x), x)[1],
+        "append": note,
+        "append in a helper": lambda x: note(x) + 1,
+        "bound append": lambda x, add=seen.append: (add(1), x + len(seen))[1],
+        "dict": count_in_dict,
+        "setdefault": lambda x: x + table.setdefault(int(x[0]) % 5, len(table)),
+        "nonlocal": count_nonlocal,
+        "global": count_global,
+        "next": lambda x: x + next(counter),
+        "buffer": reuse_buffer,
+        "alias": write_through_alias,
+        "out": lambda x: np.add(buffer, x, out=buffer),
+        "positional out": lambda x: np.add(x, 1, buffer),
+        "method out": lambda x: x.clip(0, 50, buffer),
+        "default": default_argument,
+        "helper writes": write_in_helper,
+        "partial": functools.partial(lambda log, x: (log.append(1), x + len(log))[1], seen),
+        "object": Counter(),
+        "comprehension": lambda x: np.array([note(item) for item in x]),
+    }
+    return functions, lambda: (seen, table, buffer, nested, total, COUNT)
+
+
+def start_afresh():
+    global COUNT
+    COUNT = 0
+    random.seed(0)
+    np.random.seed(0)
+
+
+ROWS = np.arange(300.0).reshape(100, 3)
+
+
+@pytest.mark.parametrize("name", make_effects()[0])
+def test_a_function_with_effects_runs_as_in_a_loop(name, capsys):
+    start_afresh()
+    functions, state = make_effects()
+    expected = [np.array(functions[name](row.copy())) * 2 for row in ROWS[:42]]
+    expected_state, printed = exact(state()), capsys.readouterr().out
+
+    start_afresh()
+    functions, state = make_effects()
+    dataset = fl.Dataset.from_tensor_slices(ROWS).map(functions[name]).map(lambda x: x * 2).batch(7)
+    assert "not proved pure" in dataset.explain()
+    found = np.concatenate(list(itertools.islice(dataset, 6)))
+    assert exact(found) == exact(np.stack(expected))
+    assert exact(state()) == expected_state
+    assert capsys.readouterr().out == printed
+
+
+def test_unproved_functions_take_one_element_through_all_of_them_on_the_calling_thread():
+    log = []
+
+    def stage(name):
+        return lambda x: (log.append((name, int(x), threading.get_ident())), x)[1]
+
+    def numbers():
+        for number in range(6):
+            yield stage("source")(number)
+
+    dataset = fl.Dataset.from_generator(numbers).map(stage("a")).map(lambda x: x).filter(stage("b")).batch(2)
+    for batch in dataset:
+        stage("train")(batch[-1])
+    expected = []
+    for number in range(6):
+        expected += [(name, number) for name in ("source", "a", "b")] + [("train", number)] * (
+            number in (2, 4)
+        )
+    assert [entry[:2] for entry in log] == [*expected, ("train", 5)]
+    assert {entry[2] for entry in log} == {threading.get_ident()}
+
+
+def test_time_is_not_frozen():
+    stamps = list(fl.Dataset.range(50).map(lambda x: x * 0 + time.perf_counter_ns()))
+    assert stamps == sorted(set(stamps))
+
+
+def test_a_function_that_catches_an_exception_sees_it():
+    def safe(x):
+        try:
+            return x[x[0].astype(int) % 5]
+        except IndexError:
+            return np.float64(-1)
+
+    assert list(fl.Dataset.from_tensor_slices(ROWS).map(safe)) == [safe(row) for row in ROWS]
+
+
+@pytest.mark.parametrize("parallel", [None, 2])
+@pytest.mark.parametrize("cached", [False, True])
+def test_edits_in_place_reach_neither_the_source_nor_a_cache(parallel, cached):
+    def set_item(x):
+        x[0] = -1
+        return x
+
+    def add(x):
+        x += 1
+        return x
+
+    rows = ROWS.copy()
+    source = fl.Dataset.from_tensor_slices(rows)
+    source = source.map(lambda x: x * 1).cache() if cached else source
+    for function in (set_item, add, lambda x: (random.random(), add(x))[1], lambda x: np.negative(x, x)):
+        for _ in range(2):
+            for found, row in zip(source.map(function, parallel), ROWS, strict=True):
+                assert (found == function(row.copy())).all()
+                found[:] = 0
+    assert (rows == ROWS).all()
+    assert (np.stack(list(source)) == ROWS).all()
+
+
+@dataclasses.dataclass
+class Config:
+    size: int = 2
+
+
+class Transform:
+    def __init__(self):
+        self.size, self.config, self.mean = 2, Config(), MEAN
+
+    @property
+    def double(self):
+        return 2 * self.size
+
+    @staticmethod
+    def shift(x):
+        return x + 1
+
+    def scale(self, x):
+        return self.shift(x) * self.config.size
+
+    def __call__(self, x):
+        return self.scale(x)[: self.size] * self.double - self.mean[:2]
+
+
+class Compose:
+    def __init__(self, *steps):
+        self.steps = list(steps)
+
+    def __call__(self, x):
+        for step in self.steps:
+            x = step(x)
+        return x
+
+
+def normalise_in_place(x):
+    x = x - MEAN
+    x /= SCALE
+    return x
+
+
+def fill_dict(x):
+    result = {}
+    for name in FEATURES:
+        result[name] = x * VOCABULARY["b"]
+    return result
+
+
+def with_settings(x, settings):
+    return x[: settings.size]
+
+
+ARGS = argparse.Namespace(size=2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[: ARGS.size],
+        lambda x: with_settings(x, ARGS),
+        lambda x, scale=SCALE: x * scale,
+        functools.partial(with_settings, settings=Config()),
+        functools.partial(np.multiply, 2),
+        np.sqrt,
+        Transform(),
+        Transform().scale,
+        Compose(Transform().scale, lambda x: x + 1),
+        normalise_in_place,
+        fill_dict,
+        lambda x: {name: x + offset for name, offset in VOCABULARY.items()},
+        lambda x: Pair(x[0], np.maximum(np.exp(x / 300) - MEAN, 0)),
+        lambda x: sum(x[index] for index in range(3)) * np.pi,
+        lambda x: np.clip(x, MEAN, 99) if SCALE is not None else x,
+    ],
+)
+def test_ordinary_code_is_proved_and_vectorised(function):
+    dataset = fl.Dataset.from_tensor_slices(ROWS).map(function)
+    assert "vectorised" in dataset.explain()
+    assert exact(assert_same_stream(dataset)) == exact([function(row.copy()) for row in ROWS])
+
+
+def test_a_tokeniser_is_proved():
+    def tokenise(line):
+        ids = np.zeros(8, np.int32)
+        words = [VOCABULARY.get(word, 0) for word in WORD.findall(line.decode().lower())]
+        words.append(VOCABULARY["a"])
+        ids[: len(words)] = words
+        return ids
+
+    assert prove(tokenise).unproved is None
+
+
+def test_a_captured_value_that_changes_is_traced_again():
+    global SCALE
+    settings, offsets, config = {"add": 0}, np.zeros(3), Config(1)
+    dataset = fl.Dataset.from_tensor_slices(ROWS).map(
+        lambda x: (x * SCALE + settings["add"] + offsets * 2) * config.size
+    )
+    try:
+        for change in range(5):
+            SCALE, settings["add"], offsets[0], config.size = (
+                2 + (change > 0),
+                change > 1,
+                change > 2,
+                1 + (change > 3),
+            )
+            assert (
+                np.stack(list(dataset)) == (ROWS * SCALE + settings["add"] + offsets * 2) * config.size
+            ).all()
+    finally:
+        SCALE = 2
+
+
+def test_a_schedule_takes_effect_within_a_pass():
+    schedule = argparse.Namespace(value=0)
+    iterator = iter(fl.Dataset.counter().map(lambda x: x * 0 + schedule.value).batch(1000))
+    assert next(iterator)[0] == 0
+    schedule.value = 1
+    assert any(batch[0] == 1 for batch in itertools.islice(iterator, 5000))
+
+
+def test_methods_of_the_users_own_objects_are_not_trusted():
+    calls = []
+
+    class Noisy:
+        def mean(self):
+            calls.append(threading.get_ident())
+            return np.float64(len(calls))
+
+    dataset = fl.Dataset.from_tensor_slices([Noisy() for _ in range(200)]).map(lambda item: item.mean())
+    assert list(itertools.islice(dataset, 3)) == [1, 2, 3]
+    assert calls == [threading.get_ident()] * 3
+
+
+def test_a_slow_serial_function_is_named_once(caplog, monkeypatch):
+    monkeypatch.setattr("feedline.runtime.iterator._ADVICE_SECONDS", 0.01)
+
+    def slow(x):
+        time.sleep(0.005)
+        return x
+
+    dataset = fl.Dataset.range(30).map(slow)
+    with caplog.at_level(logging.WARNING, "feedline"):
+        assert list(dataset) == list(dataset)
+    [message] = caplog.messages
+    assert "map(slow)" in message and "num_parallel_calls" in message and "time.sleep" in message

@@ -1,0 +1,251 @@
+import collections
+import itertools
+import os
+import random
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+from engine.support import assert_same_stream, outcomes, run_script, start_script
+
+import feedline as fl
+
+Pair = collections.namedtuple("Pair", "number process")
+OFFSET = 0
+
+
+class OddError(Exception):
+    def __init__(self, number, reason):
+        super().__init__(f"{number} is {reason}")
+        self.number, self.lock = number, threading.Lock()
+
+
+def in_processes(dataset, function, workers=2):
+    return dataset.map(function, workers, executor="process")
+
+
+def spin(number):
+    return sum(range(20_000)) * 0 + number
+
+
+def test_closures_run_elsewhere_and_give_the_reference_stream():
+    table = np.arange(1 << 18).reshape(64, -1)
+    dataset = in_processes(
+        fl.Dataset.range(64).shuffle(), lambda i: (table[i] + fl.random.integers(9), str(i))
+    )
+    assert_same_stream(dataset.batch(5))
+    pairs = list(in_processes(fl.Dataset.range(8), lambda i: Pair(i, os.getpid())))
+    assert all(type(pair) is Pair and pair.process != os.getpid() for pair in pairs)
+
+
+def test_workers_are_kept_and_see_what_changed_between_passes():
+    global OFFSET
+    table = np.zeros(1 << 16)
+    dataset = in_processes(fl.Dataset.range(4), lambda i: (table[-1] + OFFSET, os.getpid()), workers=1)
+    values, first = zip(*dataset)
+    table[-1], OFFSET = 5, 2
+    try:
+        changed, second = zip(*dataset)
+    finally:
+        OFFSET = 0
+    assert (values, changed) == ((0,) * 4, (7,) * 4)
+    assert set(first) == set(second)
+
+
+def test_an_error_keeps_its_type_place_and_traceback():
+    def check(number):
+        if number == 2:
+            raise OddError(number, "odd")
+        return open("/no/such/file") if number == 3 else number  # noqa: SIM115
+
+    iterator = iter(in_processes(fl.Dataset.range(5), check))
+    assert [next(iterator), next(iterator)] == [0, 1]
+    with pytest.raises(OddError, match="2 is odd") as caught:
+        next(iterator)
+    assert caught.value.number == 2
+    assert "in check" in "".join(caught.value.__notes__)
+    with pytest.raises(FileNotFoundError, match="/no/such/file"):
+        next(iterator)
+    assert list(iterator) == [4]
+
+
+def wait_for_stage(iterator, condition):
+    deadline = time.monotonic() + 60
+    for count in itertools.count():
+        assert next(iterator) == count
+        if count % 50 == 0 and any(map(condition, iterator.stats()["stages"])):
+            return
+        assert time.monotonic() < deadline
+
+
+def test_a_function_that_holds_the_gil_moves_to_processes():
+    dataset = fl.Dataset.counter().map(lambda n: spin(int(n))).with_options(fl.Options(cpu_budget=2))
+    with iter(dataset) as iterator:
+        wait_for_stage(iterator, lambda stage: stage["executor"] == "processes")
+
+
+def test_shared_state_hash_and_what_cannot_be_pickled_stay_on_threads():
+    seen, lock = [], threading.Lock()
+
+    def through_alias(number):
+        log = seen
+        log.append(number)
+        return spin(number)
+
+    cases = {
+        "changes seen": lambda number: (seen.append(number), spin(number))[1],
+        "calls hash": lambda number: spin(number) + 0 * hash("text"),
+        "cannot be pickled": lambda number: spin(number) + lock.locked(),
+        "change while it runs": through_alias,
+    }
+    for reason, function in cases.items():
+        dataset = fl.Dataset.counter().map(function, fl.AUTOTUNE).with_options(fl.Options(cpu_budget=2))
+        with iter(dataset) as iterator:
+            wait_for_stage(iterator, lambda stage: stage["holds_gil"] and reason in dataset.explain())  # noqa: B023
+            assert all(stage["executor"] != "processes" for stage in iterator.stats()["stages"])
+
+
+def test_asking_for_processes_with_what_cannot_be_pickled_is_an_error():
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match=r"cannot be pickled.*lock"):
+        list(in_processes(fl.Dataset.range(3), lambda number: lock.locked()))
+
+
+def test_random_generators_never_repeat_across_workers_or_passes():
+    import torch
+
+    class Augment:
+        def __init__(self):
+            self.sources = {"numpy": np.random.default_rng(0), "python": random.Random(0)}
+            self.torch = torch.Generator().manual_seed(0)
+
+        def __call__(self, _):
+            own = [source.random() for source in self.sources.values()]
+            drawn = [torch.rand((), dtype=torch.float64, generator=g).item() for g in (self.torch, None)]
+            return np.array([random.random(), np.random.rand(), *own, *drawn])
+
+    dataset = in_processes(fl.Dataset.range(40), Augment())
+    draws = np.stack([*dataset, *dataset])
+    assert len(np.unique(draws)) == draws.size
+
+
+def test_albumentations_never_repeats():
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks a server for the newest version
+    import albumentations
+
+    transform = albumentations.Compose([albumentations.GaussNoise(p=1)], seed=0)
+    image = np.full((8, 8, 3), 128, np.uint8)
+    dataset = in_processes(fl.Dataset.range(30), lambda _: transform(image=image)["image"])
+    assert len({picture.tobytes() for picture in [*dataset, *dataset]}) == 60
+
+
+def test_a_dataset_that_holds_an_h5py_handle(tmp_path, caplog):
+    import h5py
+
+    path, rows = tmp_path / "rows.h5", np.arange(200).reshape(50, 4)
+    with h5py.File(path, "w") as file:
+        file["rows"] = rows
+
+    class Table:
+        def __init__(self, lazily=False):
+            self.file = None if lazily else h5py.File(path)
+
+        def __len__(self):
+            return 50
+
+        def __getitem__(self, index):
+            self.file = self.file or h5py.File(path)
+            return self.file["rows"][index], os.getpid()
+
+    for source, elsewhere in ((Table, True), (Table(lazily=True), True), (Table(), False)):
+        dataset = fl.Dataset.from_sequence(source, 2).batch(50)
+        for _ in range(2):
+            [(found, processes)] = dataset
+            assert (found == rows).all()
+            assert (os.getpid() not in processes) == elsewhere
+    assert "cannot be pickled" in dataset.explain()
+    assert "runs on one thread" in caplog.text
+
+
+def test_a_killed_worker_is_replaced_and_the_stream_is_unchanged():
+    found = []
+    for number, process in in_processes(
+        fl.Dataset.range(600), lambda n: (time.sleep(0.002), (n, os.getpid()))[1]
+    ):
+        found.append(number)
+        if number in (20, 300):
+            os.kill(process, signal.SIGKILL)
+    assert found == list(range(600))
+
+
+def test_an_element_that_keeps_killing_workers_is_named():
+    def crash(number):
+        return os.kill(os.getpid(), signal.SIGKILL) if number == 70 else number
+
+    iterator = iter(in_processes(fl.Dataset.range(100), crash))
+    assert list(itertools.islice(iterator, 70)) == list(range(70))
+    with pytest.raises(RuntimeError, match=r"keeps killing.*SIGKILL") as caught:
+        next(iterator)
+    assert "element 70" in caught.value.__notes__[-1]
+    assert outcomes(iterator) == list(range(71, 100))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_the_trainer(ending, tmp_path):
+    trainer = start_script(
+        tmp_path,
+        """
+        import time, feedline as fl
+        for n in fl.Dataset.counter().map(lambda n: (time.sleep(0.01 if n < 5 else 600), n)[1], 2, executor="process"):
+            print(flush=True) if n == 4 else None
+        """,
+    )
+    trainer.stdout.readline()
+    workers = psutil.Process(trainer.pid).children()
+    trainer.send_signal(ending)
+    trainer.wait(30)
+    deadline = time.monotonic() + 30
+    assert workers
+    for worker in workers:
+        with pytest.raises(psutil.NoSuchProcess):
+            while worker.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+            raise psutil.NoSuchProcess(worker.pid)
+
+
+def test_it_needs_no_main_guard_no_dev_shm_and_few_descriptors(tmp_path):
+    (tmp_path / "settings.py").write_text("SCALE = 1\ndef scaled(x):\n    return x * SCALE\n")
+    output = run_script(
+        tmp_path,
+        """
+        import os, resource, numpy as np, feedline as fl, settings
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        print("started")
+        settings.SCALE = 3
+        def big(n):
+            return np.full(80 << 20, settings.scaled(n), np.uint8), os.environ["OMP_NUM_THREADS"]
+        for array, threads in fl.Dataset.range(3).map(big, 2, executor="process"):
+            print(array[-1], threads)
+        import psutil
+        print(any("/dev/shm" in m.path for m in psutil.Process().memory_maps()))
+        """,
+    )
+    assert output.split() == ["started", "0", "1", "3", "1", "6", "1", "False"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's accounts of memory")
+def test_a_mapped_file_is_mapped_by_workers_not_copied(tmp_path):
+    np.save(tmp_path / "rows.npy", np.arange(1 << 16).reshape(-1, 4))
+    rows = np.load(tmp_path / "rows.npy", mmap_mode="r")[5::2, ::-1]
+
+    def look_up(index):
+        with open("/proc/self/maps") as maps:
+            return rows[index], "rows.npy" in maps.read()
+
+    [(found, mapped)] = in_processes(fl.Dataset.range(9), look_up).batch(9)
+    assert (found == rows[:9]).all() and mapped.all()

@@ -1,0 +1,104 @@
+"""The real tuner, driven by a simulated window, machine and clock."""
+
+import heapq
+import itertools
+import random
+from collections import deque
+from dataclasses import dataclass
+
+import pytest
+
+from feedline.runtime.tuner import Tuner
+
+HANDOFF = 50e-6  # a task's cost beside its rows
+
+
+@dataclass
+class Task:
+    rows: int
+    start: float
+    cpu: float
+    done: bool = False
+
+
+def simulate(cores, cost, consumer=0.0, may_wait=True, seconds=3.0, measured_from=2.0, capacity=None):
+    """Rows a second, and the tuner. `cost(now)` is a row's CPU and waiting time; a server has `capacity`."""
+    tuner, tasks, events, order = Tuner(cores, None, may_wait), deque(), [], itertools.count()
+    now, waiting_since, was_full, running, load, delivered = 0.0, 0.0, False, 0, 0.0, 0
+    while now < seconds:
+        while running < tuner.workers and len(tasks) < tuner.depth:
+            cpu, wait = map(sum, zip(*[cost(now) for _ in range(min(tuner.rows, 8))]))
+            cpu, wait = (total * tuner.rows / min(tuner.rows, 8) for total in (cpu, wait))
+            share = (cpu + HANDOFF) / (cpu + HANDOFF + wait)
+            running, load = running + 1, load + share
+            wall = (cpu + HANDOFF) * max(1, load / cores) + wait * max(1, running / (capacity or running))
+            tasks.append(Task(tuner.rows, now, cpu + HANDOFF))
+            heapq.heappush(events, (now + wall, next(order), tasks[-1], share))
+        was_full |= waiting_since is not None and running < tuner.workers
+        if waiting_since is not None and tasks[0].done:
+            if now > waiting_since:
+                tuner.saw_wait(now - waiting_since, was_full)
+            rows, waiting_since, was_full = tasks.popleft().rows, None, False
+            delivered += rows * (now >= measured_from)
+            tuner.saw_consumer(rows, rows * consumer)
+            heapq.heappush(events, (now + rows * consumer, next(order), None, 0))
+            continue
+        now, _, task, share = heapq.heappop(events)
+        if task is None:
+            waiting_since = now
+        else:
+            task.done, running, load = True, running - 1, load - share
+            tuner.saw_task(task.rows, 1000 * task.rows, task.start, now, task.cpu)
+    return delivered / (seconds - measured_from), tuner
+
+
+@pytest.mark.parametrize("cores", [2, 16, 64, 256])
+class TestReachesTheLimit:
+    @pytest.mark.parametrize("may_wait", [False, True])
+    def test_of_the_cores(self, cores, may_wait):
+        rate, tuner = simulate(cores, lambda now: (7e-3, 0), may_wait=may_wait)
+        assert rate > 0.9 * cores / 7e-3
+        assert tuner.workers <= cores + 1
+
+    def test_with_cheap_rows(self, cores):
+        rate, _ = simulate(cores, lambda now: (20e-6, 0), may_wait=False, seconds=1.2, measured_from=1)
+        assert rate > 0.9 * cores / 20e-6
+
+    def test_of_waiting_and_computing(self, cores):
+        rate, _ = simulate(cores, lambda now: (10e-3, 10e-3))
+        assert rate > 0.9 * cores / 10e-3
+
+    def test_with_a_heavy_tail(self, cores):
+        rng = random.Random(0)
+        rate, _ = simulate(
+            cores, lambda now: (0.1 if rng.random() < 0.02 else 4e-3, 0), may_wait=False, seconds=6
+        )
+        assert rate > 0.85 * cores / (0.02 * 0.1 + 0.98 * 4e-3)
+
+    def test_after_the_cost_changes(self, cores):
+        rate, _ = simulate(
+            cores, lambda now: (5e-3, 0) if now < 2 else (1e-3, 50e-3), 1e-3, seconds=5, measured_from=4
+        )
+        assert rate > 900
+
+    def test_of_the_consumer_with_few_workers(self, cores):
+        rate, tuner = simulate(cores, lambda now: (6e-3, 0), consumer=4e-3, may_wait=False)
+        assert rate > 0.97 / 4e-3
+        assert tuner.workers <= 3
+
+    def test_of_a_server_without_flooding_it(self, cores):
+        rate, tuner = simulate(cores, lambda now: (20e-6, 20e-3), capacity=20, seconds=6)
+        assert rate > 0.9 * 20 / 20e-3
+        assert tuner.workers <= 128
+
+    def test_of_a_map_that_sleeps(self, cores):
+        rate, _ = simulate(cores, lambda now: (20e-6, 50e-3))
+        assert rate > 1000
+
+
+def test_an_explicit_number_is_obeyed():
+    tuner = Tuner(64, 3, may_wait=True)
+    for step in range(1000):
+        tuner.saw_wait(0.01, False)
+        tuner.saw_task(1, 10, step * 0.01, step * 0.01 + 0.03, 0)
+    assert tuner.workers == 3
