@@ -1,0 +1,44 @@
+"""The node of `distribute`. Its rules are imported when a pipeline is planned, and Ray when it runs."""
+
+from __future__ import annotations
+
+from dataclasses import field
+
+from feedline.core.node import Node, node_class
+from feedline.ops.prefetch import Prefetch
+from feedline.service.settings import Cluster
+
+
+@node_class
+class Distribute(Prefetch):
+    """As with `prefetch`, the stream is the same without it, so rules move other operators across it."""
+
+    cluster: Cluster = field(kw_only=True)
+    is_planned: bool = field(default=False, kw_only=True)
+
+    name = "distribute"
+
+    def arguments(self) -> str:
+        return repr(self.cluster.address)
+
+    @property
+    def indexable(self) -> bool:
+        return False
+
+    def why_not_indexable(self) -> str:
+        return "hands its elements over in order; write this above distribute()"
+
+    @property
+    def seekable(self) -> bool:
+        # Binding has to see the pipeline as it would be without this node.
+        return not self.is_planned and self.input.seekable
+
+    def before_rules(self) -> Node:
+        from feedline.service.rules import read_on_workers
+
+        return self.changed(input=read_on_workers(self.input, self.cluster), is_planned=True)
+
+    def after_rules(self) -> Node:
+        from feedline.service.rules import in_remote_stages
+
+        return in_remote_stages(self.input, self)

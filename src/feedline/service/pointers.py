@@ -1,0 +1,215 @@
+"""The trainer's half of reading files: a source that gives pointers in place of records.
+
+It has the keys, origins and errors of the source that it stands for, so the operators that decide order
+work on it as they would on the records. See records.py.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import field
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from feedline.core import origins
+from feedline.core.chunk import Chunk, make_tags, source_tags
+from feedline.core.errors import DataError
+from feedline.core.failure import Failure
+from feedline.core.function import call_on, name_of
+from feedline.core.node import MOST_ROWS, Length, Node, Notes, Pipeline, Positions, Resume, Run, node_class
+from feedline.core.options import Options
+from feedline.io.files import file_size
+from feedline.runtime.cursor import NodeCursor
+from feedline.runtime.pickling import dump
+from feedline.runtime.session import Session
+from feedline.service import records
+from feedline.service.fleet import Errand, fleet_at
+from feedline.service.records import File, Format, Piece, WholeFile, pointers
+from feedline.service.settings import Cluster
+from feedline.sources.catalogue import Catalogue, FileIndex, catalogue_of
+from feedline.sources.files import Block, FileSource
+from feedline.sources.folder import ImageFiles
+from feedline.sources.indexed import IndexedFileSource, SpanSource
+
+# A larger file is read in pieces, or the first batch would wait until all of it is scanned.
+_LARGEST_INDEXED = 4 << 30
+_MOST_REMEMBERED = 64  # indexes of files that are too small to be stored
+
+
+def pointers_to(source: FileSource, cluster: Cluster) -> Node:
+    like = {name: getattr(source, name) for name in ("site", "number")}
+    if isinstance(source, ImageFiles):
+        return ImagePointers(source, **like)
+    notes = source.notes.setdefault("pointers", Notes())
+    return Pointers(source.paths, len(source.paths) > 1, source=source, cluster=cluster, notes=notes, this_pass=Notes(), **like)
+
+
+class PointingFunction:
+    """A function of `interleave`. Where its dataset is only files, it gives pointers to them."""
+
+    def __init__(self, function: Callable[..., Any], cluster: Cluster) -> None:
+        self._function, self._cluster, self.__name__ = function, cluster, name_of(function)
+
+    def __call__(self, *element: Any) -> Any:
+        dataset = call_on(self._function, element)
+        source = dataset._node if isinstance(dataset, Pipeline) else dataset
+        return pointers_to(source.bound(Options()), self._cluster) if isinstance(source, FileSource) else dataset  # type: ignore[arg-type]
+
+
+@node_class
+class Pointers(IndexedFileSource):
+    source: FileSource = field(kw_only=True)
+    cluster: Cluster = field(kw_only=True)
+
+    def label(self) -> str:
+        return f"positions in {self.source.label()}"
+
+    def identity(self) -> str:
+        return self.source.identity()
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    def bound(self, options: Options) -> Node:
+        return self
+
+    @property
+    def waits_on_io(self) -> bool:
+        return False
+
+    @property
+    def indexable(self) -> bool:
+        return isinstance(self.source, SpanSource) and self.source.indexable
+
+    @cached_property
+    def form(self) -> Format:
+        return Format(self.source.changed(paths=(), notes=Notes()), str(self.source), secrets.token_hex(8))
+
+    def file(self, path: str) -> File:
+        return self.held(path, lambda: File(self.form, path, file_size(path)))
+
+    def errand(self, action: str, session: Session | None, keeps: bool = False) -> Errand:
+        title = f"{action} {self.source.label()}"
+        return Errand(title, f"{action} {self.source.name}", self.cluster, lambda: bool(session and session.is_closed), keeps)
+
+    # In order.
+
+    def stream(self, run: Run) -> Iterator[Chunk]:
+        # Where the compiler or `explain` looks at one element, it is read here.
+        return self.source.stream(run) if run.options.debug else super().stream(run)
+
+    def one_file(self, path: str) -> Node:
+        return _FilePointers(self, path, site=self.site, notes=self.notes)
+
+    # By position.
+
+    def prepare(self, run: Run) -> None:
+        self.held("session", lambda: cast(NodeCursor, run).session)
+        super().prepare(run)
+
+    def index_settings(self) -> str:
+        return f"on workers: {cast(SpanSource, self.source).index_settings()}"
+
+    def index(self, path: str, session: Session | None = None) -> FileIndex:
+        session = session or (self.this_pass or {}).get("session")
+        file, fleet = dump(self.file(path)), fleet_at(self.cluster.address)
+        with fleet.one_more_worker():
+            index: FileIndex = fleet.run(self.errand("indexing", session), lambda _: (records.index_file, file)).value
+        return index._replace(table=index.table.copy())
+
+    def read_at(self, files: Positions, records: Positions) -> Iterator[Block]:
+        catalogue = self.catalogue()
+        holders = {number: self.file(self.paths[number]) for number in np.unique(files).tolist()}
+        pairs = catalogue.table.take(catalogue.table_starts[files] + records, axis=0)
+        yield Block(pointers([holders[number] for number in files.tolist()], pairs), len(files))
+
+
+@node_class
+class _FilePointers(Node):
+    whole: Pointers
+    path: str
+
+    # It starts by the record's number, and so takes the states of a local run, whose marks are byte offsets.
+    resume = Resume.SEEK
+    is_plumbing = True
+
+    def label(self) -> str:
+        return f"each file of {self.whole.source.name}"
+
+    def stream(self, run: Run) -> Iterator[Chunk]:
+        session, source = cast(NodeCursor, run).session, self.whole.form.source
+        try:
+            file = self.whole.file(self.path)
+        except (DataError, OSError) as error:
+            return self._lost(error, 0, run.start)
+        has_spans = isinstance(source, SpanSource) and source.changed(paths=(self.path,), notes=Notes()).indexable
+        read = self._by_index if has_spans and file.size <= _LARGEST_INDEXED else self._in_pieces
+        return read(file, run.start, session)
+
+    def _by_index(self, file: File, start: int, session: Session) -> Iterator[Chunk]:
+        catalogue = self._catalogue(session)
+        count = int(catalogue.counts[0])
+        for first in range(start, count, MOST_ROWS):
+            yield self._chunk(file, np.array(catalogue.table[first : first + MOST_ROWS]), first)
+        if (cause := catalogue.lost[0]) is not None:
+            yield from self._lost(DataError(cause), count, start)
+
+    def _catalogue(self, session: Session) -> Catalogue:
+        whole, known = self.whole, self.notes.setdefault("by file", {})
+        found = catalogue_of([self.path], whole.index_settings(), lambda path: whole.index(path, session), known.get(self.path))
+        if not found.is_mapped and (self.path in known or len(known) < _MOST_REMEMBERED):
+            known[self.path] = found
+        return found
+
+    def _in_pieces(self, file: File, start: int, session: Session) -> Iterator[Chunk]:
+        fleet, errand = fleet_at(self.whole.cluster.address), self.whole.errand("reading", session, keeps=True)
+        pickled, place, reader = dump(file), (start, None), None
+        while True:
+            done = fleet.run(errand, lambda _, place=place: (records.read_piece, pickled, place), prefer=reader)  # type: ignore[misc]
+            (count, following), reader = done.value, done.worker
+            if not count:
+                return
+            yield self._chunk(Piece(file, place, count, done.kept), np.arange(count).repeat(2).reshape(-1, 2), place[0])
+            place = following
+
+    def _chunk(self, holder: File | Piece, pairs: Any, first: int) -> Chunk:
+        tags = source_tags(first, len(pairs), origins.first_record(self.path) + first)
+        return Chunk(pointers([holder] * len(pairs), pairs), tags)
+
+    def _lost(self, error: Exception, record: int, start: int) -> Iterator[Chunk]:
+        if start <= record:
+            origin = origins.first_record(self.path) + record
+            yield Chunk.of_failure(Failure(error, str(self.whole), origin, lost_tail=True))
+
+
+@node_class
+class ImagePointers(Node):
+    source: ImageFiles
+
+    resume = Resume.SEEK
+
+    def label(self) -> str:
+        return f"names in {self.source.label()}"
+
+    def identity(self) -> str:
+        return self.source.identity()
+
+    def length(self, scan: bool = False) -> Length:
+        return self.source.length()
+
+    @property
+    def indexable(self) -> bool:
+        return True
+
+    @cached_property
+    def form(self) -> Format:
+        return Format(FileSource((), site=self.site), str(self.source), "")
+
+    def fetch(self, positions: Positions, turn: int) -> Chunk:
+        source = self.source
+        holders = [WholeFile(self.form, source.paths[position]) for position in positions.tolist()]
+        pairs = source.labels[positions].repeat(2).reshape(-1, 2)
+        return Chunk(pointers(holders, pairs), make_tags(positions, positions + source.first_origin))

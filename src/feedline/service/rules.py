@@ -1,0 +1,172 @@
+"""How `distribute` changes the plan above it. Transforms go to the cluster, and stream operators stay."""
+
+from __future__ import annotations
+
+import logging
+
+from feedline.compiler.fused import Fused
+from feedline.compiler.stages import Fetch, Indices, Stage, Work, beside, outline, read_ahead
+from feedline.core import origins
+from feedline.core.node import Calling, Node, Notes, Transform, rewrite
+from feedline.core.options import AUTOTUNE
+from feedline.ops.batch import Batch
+from feedline.ops.interleave import Interleave
+from feedline.ops.map import Map
+from feedline.ops.prefetch import Prefetch
+from feedline.ops.rank import Share
+from feedline.ops.repeat import Repeat
+from feedline.ops.shuffle import Shuffle
+from feedline.service.distribute import Distribute
+from feedline.service.narrow import Finish, Send
+from feedline.service.pointers import Pointers, PointingFunction, pointers_to
+from feedline.service.pool import PoolMaker
+from feedline.service.records import ReadRecords
+from feedline.service.settings import Cluster
+from feedline.sources.files import FileSource
+from feedline.sources.folder import ImageFiles
+
+_log = logging.getLogger("feedline")
+
+
+# Before the compiler's rules.
+
+
+def read_on_workers(root: Node, cluster: Cluster) -> Node:
+    """Files give pointers, and as much as can be is decided about those before they are read."""
+    return _pointed(rewrite(root, _independent), cluster)
+
+
+def _independent(node: Node) -> Node | None:
+    """`distribute` is the user's word that the functions above it treat each element by itself."""
+    if isinstance(node, Prefetch) and not isinstance(node, Distribute):
+        return node.input
+    if isinstance(node, Map):
+        if _why_at_home(node):
+            return None
+        # What `autotune` keeps would be in one worker, and the element in another next time.
+        node = node.changed(memo=None, memo_budget=0, executor="auto")
+    if isinstance(node, Map | Interleave) and node.parallel is None:
+        return node.changed(parallel=AUTOTUNE, deterministic=True)
+    return node
+
+
+def _why_at_home(node: Node) -> str | None:
+    if not isinstance(node, Map) or node.executor == "process":
+        return None
+    return 'it has executor="thread"' if node.executor == "thread" else node.proof.stays_home
+
+
+def _pointed(node: Node, cluster: Cluster) -> Node:
+    if isinstance(node, Distribute):
+        return node
+    if isinstance(node, FileSource):
+        return ReadRecords(pointers_to(node, cluster), node.label(), **beside(node))
+    result = node.with_inputs([_pointed(source, cluster) for source in node.inputs])
+    if isinstance(result, Interleave) and _opens_files(result):
+        pointing = result.changed(function=PointingFunction(result.function, cluster))
+        return ReadRecords(pointing, f"the files of {node.label()}", node.plain, **beside(node))
+    result = _ahead_of_maps(result)
+    if node.fetches_input:
+        picker = _above_maps(result)
+        if not all(part.indexable and not isinstance(part, Transform) for part in picker.walk()):
+            return node  # workers fetch all of it, by position
+    return result
+
+
+def _opens_files(node: Interleave) -> bool:
+    return node.built_in or not any(isinstance(part, ReadRecords) for part in node.walk())
+
+
+def _ahead_of_maps(node: Node) -> Node:
+    """Moves an operator that only orders elements above the maps, so that they need not cross twice."""
+    if not (node.picks_rows or isinstance(node, Repeat)):
+        return node
+    [source] = node.inputs
+    if not source.skippable or isinstance(source, Distribute) or _why_at_home(source):
+        return node
+    # An element that comes again has a new key, and so other draws.
+    if isinstance(node, Repeat) and isinstance(source, Calling) and (source.has_effects or source.proof.may_draw):
+        return node
+    # Raw elements may be larger than mapped ones.
+    if isinstance(node, Shuffle) and not any(isinstance(part, ReadRecords) for part in _maps_ending_at(source)):
+        return node
+    return source.with_inputs([_ahead_of_maps(node.with_inputs(source.inputs))])
+
+
+def _maps_ending_at(node: Node) -> list[Node]:
+    return [node, *_maps_ending_at(node.inputs[0])] if node.skippable else []
+
+
+def _above_maps(node: Node) -> Node:
+    return _above_maps(node.inputs[0]) if node.skippable else node
+
+
+# After them.
+
+
+def in_remote_stages(node: Node, distribute: Distribute) -> Node:
+    if node.fetches_input:
+        fetch = Fetch(Indices(node, **beside(node)), node, **beside(node))
+        return _remote_stage(fetch.input, [fetch], distribute) if _can_travel(fetch) else node
+    steps: list[Transform] = []
+    source = node
+    while isinstance(source, Transform) and _can_travel(source):
+        steps.insert(0, source)
+        source = source.input
+    if source.fetches_input and _can_travel(fetch := Fetch(Indices(source, **beside(source)), source, **beside(source))):
+        steps, source = [fetch, *steps], fetch.input
+    if not all(isinstance(part, Batch) for step in steps for part in step.parts):
+        return _remote_stage(in_remote_stages(source, distribute), steps, distribute)
+    for part in node.parts:
+        if isinstance(part, Map) and part.proof.stays_home and part.executor == "auto" and "told" not in part.notes:
+            part.notes["told"] = True
+            _log.warning(
+                '%s stays on the trainer, since %s. If each worker may have its own state, pass executor="process".',
+                part,
+                part.proof.stays_home,
+            )
+    return node.with_inputs([in_remote_stages(source, distribute) for source in node.inputs])
+
+
+def _can_travel(step: Transform) -> bool:
+    if isinstance(step, Fetch):
+        parts = list(step.target.walk())
+        is_worth_it = any(isinstance(part, Transform | FileSource) and not isinstance(part, Pointers) for part in parts)
+        return is_worth_it and all(_can_travel(part) for part in parts if isinstance(part, Transform))
+    return step.pool is None and not isinstance(step, Share | Finish) and not any(map(_why_at_home, step.parts))
+
+
+def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) -> Node:
+    last, cluster = steps[-1], distribute.cluster
+    steps = [step.changed(input=outline(step.input)) for step in steps]
+    for step in steps:
+        if isinstance(step, Fetch):
+            _number_files(step.target)
+    sender = None
+    if isinstance(steps[-1], Fused):
+        steps[-1] = sender = steps[-1].changed(postpones=True)
+        steps.append(Send(outline(last), **beside(last)))
+    work = Work(tuple(steps), site=last.site)
+    notes = distribute.notes.setdefault(("stage", last.number), Notes())
+    notes["placement"] = f"on the cluster at {cluster.address}{' and on spare cores here' * cluster.use_local}"
+    stage = Stage(
+        read_ahead(source, requested=True) if source.serial else source,
+        work,
+        any_order=any(node.unordered for node in work.members),
+        requested=True,
+        pool=PoolMaker(cluster),
+        **beside(last) | {"notes": notes, "site": distribute.site},
+    )
+    if sender is None:
+        return stage
+    return Finish(stage, sender, site=distribute.site, number=last.number, notes=notes.setdefault("finish", Notes()))
+
+
+def _number_files(target: Node) -> None:
+    """Workers take over the trainer's numbers for files, so that errors name the right ones."""
+    for node in target.walk():
+        if isinstance(node, ImageFiles):
+            origins.first_record(node.paths)
+        elif isinstance(node, FileSource):
+            for path in node.paths:
+                origins.first_record(path)

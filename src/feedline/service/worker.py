@@ -1,0 +1,88 @@
+"""What runs in a worker process. It keeps only caches, so any call can be made again on another worker."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import os
+import socket
+import sys
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from feedline.core import buffers
+from feedline.runtime.pickling import Pickled, dump
+
+Value = TypeVar("Value")
+
+
+class Answer(NamedTuple):
+    value: Any
+    error: Pickled | None
+    seconds: float
+
+
+class Worker:
+    def versions(self, directory: str) -> tuple[str, dict[str, str]]:
+        """Its first call, which has to stay as it is in all releases."""
+        # Relative paths then mean what they do on the trainer.
+        with contextlib.suppress(OSError):
+            os.chdir(directory)
+        buffers.start_reuse()
+        return socket.gethostname(), versions()
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Answer:
+        start = time.perf_counter()
+        try:
+            return Answer(function(*args), None, time.perf_counter() - start)
+        except Exception as error:
+            return Answer(None, for_ray(dump(error, from_worker=True)), 0.0)
+
+    def call_and_keep(self, function: Callable[..., Any], *args: Any) -> tuple[Answer, Any]:
+        """`function` gives a pair. Its second half stays on this machine until a worker asks for it."""
+        answer = self.call(function, *args)
+        sent, kept = answer.value or (None, None)
+        return answer._replace(value=sent), kept
+
+
+def versions() -> dict[str, str]:
+    """What has to be the same on all machines."""
+    return {"Feedline": importlib.metadata.version("feedline"), "Python": "{}.{}".format(*sys.version_info)}
+
+
+def for_ray(pickled: Pickled) -> Pickled:
+    """Ray moves arrays without pickling them again."""
+    return Pickled(pickled.payload, [np.frombuffer(buffer, np.uint8) for buffer in pickled.buffers])
+
+
+def from_ray(pickled: Pickled) -> Pickled:
+    """Ray's arrays are read-only, and take up its store for as long as anything refers to them."""
+    return Pickled(pickled.payload, [buffers.copy(buffer) for buffer in pickled.buffers])
+
+
+class Recent(Generic[Value]):
+    """The values that were used last. It is for one thread."""
+
+    def __init__(self, most: int, discard: Callable[[Value], None] = lambda value: None) -> None:
+        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._most, self._discard = most, discard
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._values
+
+    def take(self, key: Hashable) -> Value | None:
+        return self._values.pop(key, None)
+
+    def put(self, key: Hashable, value: Value) -> Value:
+        self._values[key] = value
+        self._values.move_to_end(key)
+        if len(self._values) > self._most:
+            self._discard(self._values.popitem(last=False)[1])
+        return value
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        return self.put(key, self._values[key] if key in self._values else make())
