@@ -29,6 +29,7 @@ im, IMAGE, BATCH = fl.image, noise((8, 10, 3)), noise((2, 8, 10, 3))
         (lambda: im.flip(BATCH, mask=np.zeros((2, 8, 9))), "mask of an image"),
         (lambda: im.crop(IMAGE, 5, 0, 4, 4), "does not fit in an image of 8×10"),
         (lambda: im.crop(IMAGE, -1, 0, 4, 4), "top must be at least 0"),
+        (lambda: im.crop(IMAGE, 2**63 - 1, 0, 20, 4), "limit"),
         (lambda: im.center_crop(IMAGE, 9), "pad_if_needed"),
         (lambda: im.random_crop(IMAGE, 11, padding=1), "pad_if_needed"),
         (lambda: im.pad(IMAGE, (1, 2, 3, 4)), r"\(top, bottom\)"),

@@ -99,7 +99,10 @@ def test_a_pretrained_model_sees_what_it_does_through_torchvision(shared_data):
     (ours,) = fl.Dataset.from_tensor_slices(paths).map(evaluate).batch(len(paths))
     theirs = torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])
     with torch.inference_mode():
-        labels = [model(images).argmax(1).numpy() for images in (torch.from_numpy(ours), theirs)]
+        labels = [
+            torch.cat([model(part).argmax(1) for part in images.split(8)]).numpy()
+            for images in (torch.from_numpy(ours), theirs)
+        ]
     assert len(np.unique(labels[0])) > 30
     assert (labels[0] != labels[1]).sum() <= 2
     np.testing.assert_allclose(ours, theirs, atol=1.01 / 255 / min(STD))

@@ -33,6 +33,7 @@ def crop(
 ) -> Any:
     """A box that lies within the image. With a `mask`, returns `(image, mask)`."""
     corner = whole_number("top", top, 0), whole_number("left", left, 0)
+    checks.pixels(corner[0] + 1, corner[1] + 1)
     size = checks.result_size((whole_number("height", height, 1), whole_number("width", width, 1)))
     return chain.call("crop", _Crop(size, None, corner), image, mask)
 
