@@ -45,7 +45,9 @@ from feedline.ops.split import split
 from feedline.ops.stacking import Lister, Padder, RaggedStacker, Stacker
 from feedline.ops.transfer import ToDevice, ToHost, find_device
 from feedline.runtime.iterator import DatasetIterator
-from feedline.runtime.preview import element_spec, preview
+from feedline.runtime.preview import preview
+from feedline.runtime.specs import element_spec
+from feedline.service.distribute import distributed
 from feedline.sources.arrays import single, slices_of
 from feedline.sources.files import FileNames, file_names
 from feedline.sources.generator import Generator
@@ -156,7 +158,7 @@ class Dataset(Pipeline):
     def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
         """These elements, then those of `dataset`."""
         [other] = _datasets("concatenate", [dataset])
-        return self._then(Concatenate((*_branches(self._node), other._node)), other)
+        return self._then(Concatenate(_branches(self._node) + _branches(other._node)), other)
 
     @staticmethod
     def choose_from_datasets(
@@ -279,6 +281,8 @@ class Dataset(Pipeline):
         """This rank's slice of each global batch. All ranks take the same number of steps."""
         rank, world = find_rank(rank, world_size)
         batch = batch_above(self._node)
+        if batch and batch.size < world:
+            raise ValueError(f"{batch} is the global batch, so it is too small to share among {world} ranks")
         stacker = batch.stacker if batch and not isinstance(batch.stacker, Lister) else Padder()
         count = self._count_for("for_rank", rank, world)
         return self._then(Share(Steps(self._node, world), rank, world, count, stacker))
@@ -472,6 +476,14 @@ class Dataset(Pipeline):
         With `cache`, costly work that is proved deterministic is kept between passes, as far as it fits.
         """
         return self._then(Prefetch(in_parallel(self._node), remember=bool(cache)))
+
+    def distribute(self, address: str, use_local: bool = False, *, timeout: float = 300.0) -> Dataset:
+        """Runs the reads and transforms above on the Ray cluster at `address`. The stream stays the same.
+
+        It is your word that the functions above are independent per element. With `use_local`, this machine's
+        spare cores work too. After `timeout` seconds with no workers, it raises.
+        """
+        return self._then(distributed(self._node, address, use_local, timeout))
 
     def cache(self, filename: Any = "", name: str | None = None) -> Dataset:
         """Keeps the elements of the first whole pass for later ones."""

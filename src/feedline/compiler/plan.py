@@ -27,11 +27,13 @@ def plan(
         return bound
     node = remember_costly_work(bound, memo_budget, first_row) if memo_budget else bound
     for rule in (
+        lambda node: node.before_rules(),
         rules.pick_before_computing,
         functools.partial(compute_own_rows, first_row=first_row),
         functools.partial(rules.fuse, patience=_INNER_PATIENCE * is_inner),
         *[offload.cross_narrow] * uses_device,
         rules.shuffle_positions,
+        lambda node: node.after_rules(),
     ):
         node = rewrite(node, rule)
     return in_stages(offload.offload(node) if uses_device else node, hands_over=not is_inner)

@@ -196,6 +196,13 @@ class Node:
         """The node as it runs in one pass. Its inputs, seed and proof are bound already."""
         return self
 
+    def before_rules(self) -> Node:
+        """With `after_rules`, lets a node of a higher layer change the plan above it."""
+        return self
+
+    def after_rules(self) -> Node:
+        return self
+
     @property
     def has_effects(self) -> bool:
         """The node itself runs code that is not proved pure."""

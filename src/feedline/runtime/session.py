@@ -24,6 +24,7 @@ class Cancelled(BaseException):
 class Session:
     def __init__(self, options: Options, meter: Meter) -> None:
         self.options, self.meter = options, meter
+        self.is_closed = False  # for threads that wait on something outside the pipeline
         # Bytes in each stage's window. Every stage writes only its own entry.
         self.window_bytes: dict[int, int] = {}
         self._threads: set[threading.Thread] = set()
@@ -66,6 +67,7 @@ class Session:
 
     def join(self) -> None:
         """Gives cancelled threads a moment to end. One that is inside a slow function ends after it."""
+        self.is_closed = True
         if threading.current_thread().name == "feedline":
             return
         deadline = time.monotonic() + _CLOSING_SECONDS

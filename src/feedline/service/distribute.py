@@ -6,7 +6,7 @@ from dataclasses import field
 
 from feedline.core.node import Node, node_class
 from feedline.ops.prefetch import Prefetch
-from feedline.service.settings import Cluster
+from feedline.service.settings import Cluster, parse_address
 
 
 @node_class
@@ -42,3 +42,10 @@ class Distribute(Prefetch):
         from feedline.service.rules import in_remote_stages
 
         return in_remote_stages(self.input, self)
+
+
+def distributed(node: Node, address: str, use_local: bool, timeout: float) -> Distribute:
+    parse_address(address)
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    return Distribute(node, cluster=Cluster(address.strip(), bool(use_local), timeout))

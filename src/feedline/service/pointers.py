@@ -26,6 +26,7 @@ from feedline.runtime.cursor import NodeCursor
 from feedline.runtime.pickling import dump
 from feedline.runtime.session import Session
 from feedline.service import records
+from feedline.service.distribute import Distribute
 from feedline.service.fleet import Errand, fleet_at
 from feedline.service.records import File, Format, Piece, WholeFile, pointers
 from feedline.service.settings import Cluster
@@ -48,7 +49,7 @@ def pointers_to(source: FileSource, cluster: Cluster) -> Node:
 
 
 class PointingFunction:
-    """A function of `interleave`. Where its dataset is only files, it gives pointers to them."""
+    """A function of `interleave`. Its datasets give pointers to files, or are distributed themselves."""
 
     def __init__(self, function: Callable[..., Any], cluster: Cluster) -> None:
         self._function, self._cluster, self.__name__ = function, cluster, name_of(function)
@@ -56,7 +57,11 @@ class PointingFunction:
     def __call__(self, *element: Any) -> Any:
         dataset = call_on(self._function, element)
         source = dataset._node if isinstance(dataset, Pipeline) else dataset
-        return pointers_to(source.bound(Options()), self._cluster) if isinstance(source, FileSource) else dataset  # type: ignore[arg-type]
+        if isinstance(source, FileSource):
+            return pointers_to(cast(FileSource, source.bound(Options())), self._cluster)
+        if isinstance(source, Node) and any(isinstance(node, FileSource) for node in source.walk()):
+            return Distribute(source, cluster=self._cluster, site=source.site)
+        return dataset
 
 
 @node_class

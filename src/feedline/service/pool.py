@@ -95,8 +95,11 @@ class RayPool:
         return self._tuner.workers
 
     def run(self, chunk: Chunk, turn: int) -> tuple[Chunk, float | None]:
+        holders = records.holders_in(chunk) if self._reads_files else set()
+        if self._reads_files and not holders and len(self._stage.work.steps) == 1:
+            return chunk, None
         try:
-            result, cpu, host = self._run(chunk, turn)
+            result, cpu, host = self._run(chunk, turn, [each for each in holders if type(each) is records.Piece])
         except NotPortable as error:
             raise TypeError(
                 f"{self._title()} cannot run on the cluster, since a function, an element or a result cannot be "
@@ -110,10 +113,10 @@ class RayPool:
     def close(self) -> None:
         self._fleet.release(self)
 
-    def _run(self, chunk: Chunk, turn: int) -> tuple[Chunk, float, str]:
+    def _run(self, chunk: Chunk, turn: int, needed: list[records.Piece]) -> tuple[Chunk, float, str]:
         shipment = self._maker.shipment(self._stage, self._fleet)
         request = for_ray(portable.request_for(chunk.with_mark(None), turn, same_host=True))
-        pieces = {piece.key: piece.stored for piece in records.pieces_in(chunk)} if self._reads_files else {}
+        pieces = {piece.key: piece.stored for piece in needed}
 
         def call(worker: Hired) -> Sequence[Any]:
             stored = None if worker in shipment.holders else (shipment.digest, shipment.functions, shipment.operators)

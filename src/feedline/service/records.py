@@ -95,13 +95,13 @@ def pointers(holders: list[Any], pairs: Array) -> tuple[Objects, Dense]:
     return Objects(holders), Dense(pairs)
 
 
-def pieces_in(chunk: Chunk) -> set[Piece]:
+def holders_in(chunk: Chunk) -> set[Any]:
     data = chunk.data
     if isinstance(data, Objects):
         holders = [row[0] for row in data.values if _is_pointer(row)]
     else:
         holders = data[0].values if type(data) is tuple and data and isinstance(data[0], Objects) else []
-    return {holder for holder in holders if type(holder) is Piece}
+    return {holder for holder in holders if type(holder) in _HOLDERS}
 
 
 @node_class

@@ -74,13 +74,16 @@ class FileSource(Node):
         remote = len(self.paths) > 1 and is_url(self.paths[0])
         return self.changed(read_ahead=(self.read_ahead or remote) and not options.debug)
 
+    def one_file(self, path: str) -> Node:
+        return _File(self, path, site=self.site, notes=self.notes)
+
     def stream(self, run: Run) -> Iterator[Chunk]:
         first, place = run.mark or (0, START)
         position, following = run.start, first
         opened: deque[Cursor] = deque()
         for number in range(first, len(self.paths)):
             while following < min(len(self.paths), number + (FILES_AHEAD if self.read_ahead else 1)):
-                file = _File(self, self.paths[following], site=self.site, notes=self.notes)
+                file = self.one_file(self.paths[following])
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
                 following, place = following + 1, START
             source = opened.popleft()

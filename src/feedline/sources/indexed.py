@@ -166,7 +166,10 @@ class SpanSource(IndexedFileSource):
         return pairs[:, 0], pairs[:, 1]
 
     def read_at(self, files: Positions, records: Positions) -> Iterator[Block]:
-        spans, errors = read_stretches(self.paths, files, *self.locate(files, records))
+        return self.read_spans(files, *self.locate(files, records))
+
+    def read_spans(self, files: Positions, starts: Positions, stops: Positions) -> Iterator[Block]:
+        spans, errors = read_stretches(self.paths, files, starts, stops)
         for before, unread in itertools.pairwise([-1, *sorted(errors), len(spans)]):
             if before + 1 < unread:
                 yield from self.decode(spans.take(slice(before + 1, unread)), files[before + 1 : unread])

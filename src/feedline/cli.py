@@ -1,0 +1,16 @@
+"""The `feedline` command. Each subcommand has its body in its own package."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from feedline.service import command as worker
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="feedline")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    worker.add_arguments(commands.add_parser("worker", help="lend this machine's cores to distribute()"))
+    args = parser.parse_args(arguments)
+    return int(args.run(args))
