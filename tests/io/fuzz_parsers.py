@@ -16,7 +16,7 @@ from feedline import io
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.io.schema import schema_of
-from feedline.io.tfrecord import _checked_records, _find_frames
+from feedline.io.tfrecord import _find_frames, checked_records
 from feedline.kernels.cpu import framing, raw
 
 KINDS = {bytes: 1, np.float32: 2, np.int64: 3}
@@ -299,7 +299,8 @@ def fuzz_frames(generator, counts):
     framing.write_frames(np.frombuffer(b"".join(records), np.uint8), np.array(list(map(len, records))), block)
     for _ in range(4):
         data = np.frombuffer(mutated(generator, block.tobytes()), np.uint8)
-        found, damaged = _checked_records(data, _find_frames(data, 0).offsets)
+        offsets = _find_frames(data, 0).offsets
+        found, damaged = checked_records(Bytes(data, offsets[:-1], offsets[1:]))
         assert all(record in records for row, record in enumerate(found.rows()) if row not in damaged)
         counts["files"] += 1
 

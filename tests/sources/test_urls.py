@@ -140,7 +140,7 @@ def test_many_requests_are_under_way_at_once(server, tmp_path):
     url = server.publish()
     server.conduct.latency = 0.2
     assert b"".join(fl.FixedLengthRecordDataset(f"{url}/a", 1 << 16)) == data
-    assert server.conduct.most_at_once > 10
+    assert server.conduct.most_at_once > 5
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ class RemoteFile(io.RawIOBase):
         if not ahead and position != self._piece_start + len(self._piece):
             self._run = 0
         elif ahead and not ahead[0].done():
-            self._depth = min(self._depth + 4, _MOST_PIECES)
+            self._depth = min(2 * self._depth, _MOST_PIECES)
         self._request_more(wanted)
         download = ahead.popleft()
         self._piece, self._piece_start = memoryview(download.result()), download.start

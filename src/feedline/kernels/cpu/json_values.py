@@ -56,7 +56,7 @@ def _text_end(data: Span, at: int, stop: int) -> int:
         if not marks:
             at += 64
             continue
-        at += trailing_zeros(marks)
+        at += int(trailing_zeros(marks))
         if at < stop and load8(data, at) == _QUOTE:
             return at + 1
         at += 2
