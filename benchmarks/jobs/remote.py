@@ -11,6 +11,7 @@ import sys
 import time
 
 from benchmarks.harness.job import Job, Trial
+from benchmarks.harness.meter import stream_trial
 from benchmarks.harness.targets import Speedup
 from benchmarks.jobs import jpeg
 from tests.sources import servers
@@ -81,7 +82,8 @@ def on_disk():
 def trial(system, place, build):
     def run(step, *arguments):
         with place() as root:
-            return getattr(jpeg.trial(system, functools.partial(build, root)), step)(*arguments)
+            stream = stream_trial(system, functools.partial(build, root), jpeg.check, jpeg.BATCH)
+            return getattr(stream, step)(*arguments)
 
     return Trial(system, functools.partial(run, "measure"), functools.partial(run, "check"))
 
