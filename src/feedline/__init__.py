@@ -5,6 +5,7 @@ from feedline.core.errors import DataError
 from feedline.core.options import AUTOTUNE, Options
 from feedline.core.spec import TensorSpec
 from feedline.dataset import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Dataset
+from feedline.profiler import diagnose, watch
 from feedline.readers import (
     CsvDataset,
     FixedLengthRecordDataset,
@@ -32,7 +33,9 @@ __all__ = [
     "TarDataset",
     "TensorSpec",
     "TextLineDataset",
+    "diagnose",
     "image",
     "io",
     "random",
+    "watch",
 ]

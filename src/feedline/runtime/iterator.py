@@ -15,7 +15,7 @@ from feedline.compiler.bind import Binding, bind
 from feedline.core import buffers
 from feedline.core.counters import Meter, current_meter
 from feedline.core.failure import Failure
-from feedline.core.node import MOST_ROWS, START, Calling, Node, Place
+from feedline.core.node import MOST_ROWS, START, Calling, Node, Place, rewrite
 from feedline.core.options import Options
 from feedline.runtime import checkpoint
 from feedline.runtime.cursor import NodeCursor, plan_for
@@ -37,7 +37,7 @@ class DatasetIterator:
         self.root, self.options, self.meter = root, options, Meter()
         self.waited = 0.0  # seconds inside `next`
         self.plan: Node | None = None
-        self._counts_as_pass = counts_as_pass
+        self.counts_as_pass = counts_as_pass
         self._rows: list[Any] = []  # the next one is last
         self._lock = threading.RLock()
         self._cursor: NodeCursor | None = None
@@ -48,8 +48,9 @@ class DatasetIterator:
 
     def _begin(self, binding: Binding, place: Place) -> None:
         self.binding, self._place, self._finished = binding, place, False
-        self._may_be_peek = self._counts_as_pass and binding.is_governed
-        if self._counts_as_pass:
+        self._may_be_peek = self.counts_as_pass and binding.is_governed
+        self._filling = [] if self.options.debug or binding.node.pure else _caches_read_again(binding.node)
+        if self.counts_as_pass:
             binding.count_pass(governed=False)
         if place[0] > _PEEK:
             self._count_governed_pass()
@@ -134,6 +135,8 @@ class DatasetIterator:
             return row
 
     def _pull(self) -> list[Any]:
+        if self._filling and all(node.settled() for node in self._filling):
+            self._settle()
         cursor = self._cursor or self._open()
         if self._process != os.getpid():
             raise RuntimeError("an iterator cannot go on after a fork: call iter() in the new process")
@@ -151,6 +154,15 @@ class DatasetIterator:
         if self.waited > self._advice_due:
             self._advise()
         return rows
+
+    def _settle(self) -> None:
+        """Plans the rest of the pass again without the unproved code that full caches have left behind."""
+        self._filling = []
+        node = rewrite(self.binding.node, lambda each: each.settled())
+        # Reopening may replay a stretch, which only a pure pipeline can do unnoticed.
+        if node.pure and node.plain and not any(each.unordered for each in node.walk()):
+            self.binding.node = node
+            self._close_cursor()
 
     def _count_governed_pass(self) -> None:
         if self._may_be_peek:
@@ -187,6 +199,14 @@ class DatasetIterator:
                     node,
                     node.proof.unproved,  # type: ignore[attr-defined]
                 )
+
+
+def _caches_read_again(node: Node, again: bool = False) -> list[Node]:
+    """The caches that one pass will fill and then read."""
+    if node.freezes:
+        return [node] if again else []
+    again = again or node.turns > 1 or node.fetches_input
+    return [cache for source in node.inputs for cache in _caches_read_again(source, again)]
 
 
 def _stop(cursor: NodeCursor, session: Session, process: int) -> None:

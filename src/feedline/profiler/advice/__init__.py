@@ -1,0 +1,76 @@
+"""Advice: each rule proposes fixes, the model predicts their gain, and they are ranked by it.
+
+To add a rule, write a function from a `Case` to `Fix`es and list it under its step.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from feedline.core.site import Site
+from feedline.profiler import units
+from feedline.profiler.advice import caching, hardware, overlap, work
+from feedline.profiler.advice.case import Case, Rule
+
+STEPS: dict[str, list[Rule]] = {
+    "cache": [caching.keep_results],
+    "pipeline": [
+        overlap.lift_limits,
+        overlap.prefetch,
+        overlap.parallelise,
+        overlap.interleave_reads,
+        work.make_compilable,
+        work.merge_warps,
+        work.hold_small_elements,
+        work.cast_later,
+        work.avoid_float64,
+    ],
+    "GPU": [hardware.move_to_gpu],
+    "cluster": [hardware.distribute],
+}
+_WORTH_DOING = 1.1
+_ABOUT_EQUAL = 1.08
+
+
+@dataclass(frozen=True)
+class Advice:
+    """One change. `step` is 1 (cache), 2 (pipeline), 3 (GPU) or 4 (cluster), or 0 if all is well."""
+
+    step: int
+    kind: str
+    title: str
+    speedup: float  # of the whole loop, as predicted
+    detail: str = ""
+    site: Site | None = None  # the line to change
+    change: str = ""
+
+    @property
+    def gain(self) -> str:
+        return f"{units.times(self.speedup)} as fast" if self.speedup >= 1.05 else ""
+
+    def __str__(self) -> str:
+        gain = f": {self.gain}" if self.gain else ""
+        where = f" At {units.printable(str(self.site))}: {self.change}" if self.site else ""
+        return f"{self.title}{gain}. {self.detail}{where}"
+
+
+def advise(case: Case, is_input_bound: bool) -> list[Advice]:
+    """Best first. What needs no more hardware and no promise comes before what does."""
+    found = []
+    for step, rules in enumerate(STEPS.values(), 1):
+        for fix in [fix for rule in rules for fix in rule(case)]:
+            speedup = max(1.0, case.speedup(fix.after, fix.loop)) if is_input_bound else 1.0
+            if speedup >= _WORTH_DOING or fix.is_worth_saying:
+                title, change = units.printable(fix.title), units.printable(fix.change)
+                advice = Advice(step, fix.kind, title, speedup, units.printable(fix.detail), fix.site, change)
+                found.append((fix.needs if speedup >= _WORTH_DOING else math.inf, advice))
+    ranked = []
+    while found:
+        needs = min(needs for needs, _ in found)
+        best = max(advice.speedup for each, advice in found if each == needs)
+        # The rules are listed in the order in which they are best tried.
+        first = next(pair for pair in found if pair[0] == needs and pair[1].speedup * _ABOUT_EQUAL >= best)
+        found.remove(first)
+        ranked.append(first[1])
+    return ranked
