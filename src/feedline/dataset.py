@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,7 +28,6 @@ from feedline.core.node import Node, Pipeline
 from feedline.core.options import AUTOTUNE, Options
 from feedline.core.spec import as_dtype, signature_of
 from feedline.ops.batch import Batch, CyclingBatch, Unbatch
-from feedline.ops.cache import Cache
 from feedline.ops.choose import Choose, Pick, checked_weights
 from feedline.ops.combine import Concatenate, Enumerate, Zip
 from feedline.ops.filter import Filter, IgnoreErrors, Resample, TakeWhile, Unique
@@ -53,6 +53,8 @@ from feedline.sources.files import FileNames, file_names
 from feedline.sources.generator import Generator
 from feedline.sources.numbers import RandomNumbers, Range
 from feedline.sources.sequence import items_of
+from feedline.store import paths
+from feedline.store.cache import Cache
 
 if TYPE_CHECKING:
     from feedline.adapters.jax import JaxLoader
@@ -485,50 +487,75 @@ class Dataset(Pipeline):
         """
         return self._then(distributed(self._node, address, use_local, timeout))
 
-    def cache(self, filename: Any = "", name: str | None = None) -> Dataset:
-        """Keeps the elements of the first whole pass for later ones."""
-        return self._then(Cache(self._node))
+    # Keeping elements.
 
-    # Devices and frameworks.
+    def cache(
+        self, filename: Any = "", name: str | None = None, *, version: Any = None, freeze: bool = False
+    ) -> Dataset:
+        """Keeps the elements of the first whole pass for later ones: in memory, or in `filename`.
 
-    def to_device(self, device: Any) -> Dataset:
-        """Arrays become tensors on this torch device, and what is below runs there, ahead of the consumer.
-
-        A function that can be traced is lowered to torch, with NumPy's dtypes. Any other receives tensors.
+        A file is written again when the files, code or constants above it change. `version` vouches for
+        what cannot be fingerprinted, and `freeze` allows random functions above.
         """
-        return self._then(ToDevice(self._node, find_device(device)))
+        if filename is None or (isinstance(filename, str | bytes) and not filename):
+            return self._cached("cache()", None, False, version, freeze)
+        path = paths.local_path("cache", filename)
+        return self._cached(f"cache({path!r})", paths.cache_file(path, self._node), False, version, freeze)
 
-    def to_host(self) -> Dataset:
-        """Back to NumPy arrays after `to_device`. Without one above, it changes nothing."""
-        return self._then(self._node if self._node.device is None else ToHost(self._node))
+    def snapshot(
+        self,
+        path: Any,
+        compression: str | None = "AUTO",
+        reader_func: Function | None = None,
+        shard_func: Function | None = None,
+        name: str | None = None,
+        *,
+        version: Any = None,
+        freeze: bool = False,
+    ) -> Dataset:
+        """As `cache`, but the folder `path` keeps a file for each pipeline that has used it."""
+        paths.check_compression(compression)
+        if reader_func is not None:
+            warnings.warn("a snapshot keeps its order and ignores reader_func: add shuffle() below it", stacklevel=2)
+        folder = paths.local_path("snapshot", path)
+        return self._cached(f"snapshot({folder!r})", folder, True, version, freeze)
 
-    def to_torch(self) -> TorchLoader:
-        """Stands where a `DataLoader` would. It has `len`, `set_epoch`, `state_dict` and `load_state_dict`."""
-        require("torch", "to_torch")
-        from feedline.adapters.torch import TorchLoader
+    def _cached(self, title: str, place: str | None, is_snapshot: bool, version: Any, freeze: bool) -> Dataset:
+        node, version = self._node, paths.checked_version(version)
+        return self._then(Cache(node, title, place, is_snapshot, version, bool(freeze), as_written=node))
 
-        return TorchLoader(self)
+    def save(
+        self,
+        path: Any,
+        compression: str | None = None,
+        shard_func: Function | None = None,
+        checkpoint_args: Any = None,
+    ) -> None:
+        """Writes one pass into the folder `path`, for `load`. What was there stays until it is complete."""
+        from feedline.store.saved import Save
 
-    def to_jax(self, sharding: Any = None, *, prefetch: int = 1) -> JaxLoader:
-        """A loader of JAX arrays, sent `prefetch` batches ahead to a device, a `Sharding`, or one per leaf."""
-        require("jax", "to_jax")
-        from feedline.adapters.jax import JaxLoader
+        paths.check_compression(compression)
+        source = self._node if shard_func is None else self._annotated("shard", shard_func, operator.index)
+        with iter(self._then(Save(source, paths.local_path("save", path), shard_func is not None))) as writing:
+            next(writing, None)
 
-        return JaxLoader(self, sharding, whole_number("prefetch", prefetch, 0))
+    @staticmethod
+    def load(
+        path: Any,
+        element_spec: Any = None,
+        compression: str | None = None,
+        reader_func: Callable[[Dataset], Dataset] | None = None,
+        wait: bool = False,
+    ) -> Dataset:
+        """What `save`, `cache` or `snapshot` wrote at `path`, whatever has changed since. It is indexable."""
+        from feedline.store import saved
 
-    def to_tf(self, output_signature: Any = None) -> Any:
-        """A `tf.data.Dataset`. Its spec is `element_spec`, unless you give one."""
-        require("tensorflow", "to_tf")
-        from feedline.adapters.tensorflow import tf_dataset
-
-        return tf_dataset(self, output_signature)
-
-    def to_keras(self, output_signature: Any = None) -> Any:
-        """For Keras 3's `fit`, `evaluate` and `predict`. Only its TensorFlow back end reads the signature."""
-        require("keras", "to_keras")
-        from feedline.adapters.keras import KerasBatches
-
-        return KerasBatches(self, output_signature)
+        paths.check_compression(compression)
+        node = saved.load(paths.local_path("load", path), element_spec, wait)
+        if reader_func is None:
+            return Dataset(node)
+        shards = Dataset.from_tensor_slices([Dataset(shard) for shard in saved.shards_of(node)])
+        return _datasets("the result of reader_func", [reader_func(shards)])[0]
 
     # The dataset as a whole.
 

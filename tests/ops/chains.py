@@ -87,8 +87,14 @@ def inner_datasets(lib, r):
             lambda x: lib.Dataset.from_tensors(x).repeat(3),
             lambda x: lib.Dataset.from_tensor_slices(lib.arange(x % most) + x),
             lambda x: lib.Dataset.range(x % most).map(lambda y: x + y).filter(lambda y: y % 3 > 0),
+            lambda x: lib.Dataset.range(x % 3 * 200).shard(97, 1).concatenate(lib.Dataset.range(x % 2)),
         ]
     )
+
+
+def interleave(ds, function, r):
+    cycle, parallel = size(r), workers(r)
+    return ds.interleave(function, cycle, r.randint(1, 3), parallel and min(parallel, cycle))
 
 
 def choose(ds, lib, r):
@@ -142,11 +148,7 @@ STEPS = {
     "unique": (SCALAR, SAME, lambda ds, lib, r: ds.unique()),
     "scan": (SCALAR, SAME, lambda ds, lib, r: ds.scan(np.int64(1), lambda s, x: ((s + x) % 53, s))),
     "flat_map": (SCALAR, SAME, lambda ds, lib, r: ds.flat_map(inner_datasets(lib, r))),
-    "interleave": (
-        SCALAR,
-        SAME,
-        lambda ds, lib, r: ds.interleave(inner_datasets(lib, r), size(r), r.randint(1, 3), workers(r)),
-    ),
+    "interleave": (SCALAR, SAME, lambda ds, lib, r: interleave(ds, inner_datasets(lib, r), r)),
     "choose_from_datasets": (SCALAR, SAME, choose),
     "enumerate": (SCALAR, PAIR, lambda ds, lib, r: ds.enumerate(r.randint(0, 3))),
     "zip": (SCALAR, PAIR, lambda ds, lib, r: lib.Dataset.zip(ds, source(lib, r))),
@@ -176,9 +178,7 @@ STEPS = {
     "interleave slices": (
         VECTOR,
         SCALAR,
-        lambda ds, lib, r: ds.interleave(
-            lambda x: lib.Dataset.from_tensor_slices(x), size(r), r.randint(1, 3), workers(r)
-        ),
+        lambda ds, lib, r: interleave(ds, lib.Dataset.from_tensor_slices, r),
     ),
     "map batches": (VECTOR, SAME, lambda ds, lib, r: ds.map(lambda x: x * 2 + 1, workers(r))),
     "rebatch": (VECTOR, SAME, lambda ds, lib, r: ds.rebatch(size(r), flag(r))),

@@ -140,6 +140,8 @@ class Node:
     decides_by_value: ClassVar[bool] = False
     # It only ever asks its input for positions, so no stage can stand above it.
     fetches_input: ClassVar[bool] = False
+    # It keeps one pass over its input and gives that again, so nothing above it draws anew.
+    freezes: ClassVar[bool] = False
     # The compiler added it, and operators that the user wrote are counted for the same rows.
     is_plumbing: ClassVar[bool] = False
 
@@ -202,6 +204,10 @@ class Node:
 
     def after_rules(self) -> Node:
         return self
+
+    def settled(self) -> Node | None:
+        """For a bound node that `freezes`: what can stand in its place, once it is full."""
+        return None
 
     @property
     def has_effects(self) -> bool:

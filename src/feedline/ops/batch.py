@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,8 @@ from feedline.core import ownership, tree
 from feedline.core.chunk import EMPTY, ORIGIN, Chunk, child_tags, concatenate
 from feedline.core.columns import Column, Dense, Objects
 from feedline.core.failure import Failure
-from feedline.core.node import START, Node, Resume, Run, Transform, Unary, node_class
+from feedline.core.node import START, Length, Node, Resume, Run, Transform, Unary, node_class
+from feedline.ops.rows import Rows
 from feedline.ops.stacking import Stacker
 
 
@@ -84,6 +86,14 @@ def batch_length(batch: Any) -> int:
 class Unbatch(Unary):
     name = "unbatch"
     resume = Resume.MARK
+
+    def length(self, scan: bool = False) -> Length:
+        source, batches = self.input, self.input.length(scan)
+        if isinstance(source, Batch) and batches != math.inf:
+            return batches and (batches * source.size if source.drop_remainder else source.input.length(scan))
+        if isinstance(source, Rows) and isinstance(column := tree.leaves(source.data)[0], Dense):
+            return math.prod(column.array.shape[:2]) if column.array.ndim > 1 else None
+        return batches if batches == math.inf else None
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         source = run.open(self.input, run.mark or START)

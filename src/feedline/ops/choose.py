@@ -1,4 +1,4 @@
-"""`choose_from_datasets` and `sample_from_datasets`: one dataset says which of the others gives each element."""
+"""`choose_from_datasets` and `sample_from_datasets`: one dataset says which other gives each element."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from feedline.core.columns import Dense
 from feedline.core.failure import Failure
 from feedline.core.node import START, Length, Multiple, Resume, Run, Transform, node_class
 from feedline.ops.combine import from_branch
+from feedline.ops.rows import by_reference
 
 
 @node_class
@@ -49,7 +50,7 @@ class Choose(Multiple):
                 part = cursors[branch].gather(len(wanted))
                 got = 0 if part is None else len(part)
                 if part is not None:
-                    parts.append(from_branch(part, branch))
+                    parts.append(by_reference(from_branch(part, branch)))
                     spots.append(wanted[:got])
                 if got < len(wanted):
                     ended[branch], end = True, min(end, wanted[got])

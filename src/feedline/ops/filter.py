@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import keys as hashing
-from feedline.core import tree
+from feedline.core import ownership, tree
 from feedline.core.chunk import ORIGIN, Chunk
 from feedline.core.columns import Dense
 from feedline.core.failure import Failure
@@ -78,6 +78,8 @@ class Unique(Unary):
 def _hashable(value: Any) -> Hashable:
     if tree.is_branch(value):
         return tree.outline(value, _hashable)
+    if ownership.is_tensor(value):  # tensors hash by identity
+        value = value.tolist()
     if isinstance(value, np.ndarray):
         return value.shape, tuple(map(_hashable, value.flat)) if value.dtype.hasobject else value.tobytes()
     return tuple(map(_hashable, value)) if isinstance(value, list) else value  # type: ignore[no-any-return]
@@ -91,17 +93,21 @@ class Resample(Unary):
     initial: tuple[float, ...] | None
 
     name = "rejection_resample"
+    resume = Resume.MARK
 
     def arguments(self) -> str:
         return f"{list(self.target)}, {self.initial and list(self.initial)}"
 
     def stream(self, run: Run) -> Iterator[Chunk]:
-        source = run.open(self.input)
         seed = self.seed_in(run.turn).flat()
         target = np.array(self.target)
         # Without a known start, ten imagined elements of each class steady the first estimates.
-        seen = np.full(len(target), 10.0)
-        while (chunk := source.pull(min(run.want, 1 + (1 << 20) // len(target)))) is not None:
+        place, counts = run.mark or (START, [10] * len(target))
+        source, seen = run.open(self.input, place), np.array(counts)
+        while True:
+            mark = source.place(), seen.tolist() if self.initial is None else []
+            if (chunk := source.pull(min(run.want, 1 + (1 << 20) // len(target)))) is None:
+                return
             failed = chunk.failures()
             elements, values = unpair(chunk, on_failure=0)
             classes = np.asarray(values, np.int64)
@@ -122,7 +128,7 @@ class Resample(Unary):
                 labelled = elements.with_rows([row if type(row) is Failure else (c, row) for c, row in pairs])
             else:
                 labelled = elements.with_data((Dense(classes), elements.data))
-            yield _select(labelled, keep)
+            yield _select(labelled, keep).with_mark(mark)
 
     def _refuse_unknown(self, elements: Chunk, classes: Any, failed: Any) -> tuple[Chunk, Any]:
         rows = list(elements.rows())

@@ -16,13 +16,14 @@ from feedline.core.arguments import whole_number
 from feedline.core.chunk import EMPTY, ORIGIN, Chunk, concatenate
 from feedline.core.columns import Column, Objects
 from feedline.core.failure import Failure
-from feedline.core.node import Length, Node, Pipeline, Resume, Run, Unary, node_class
+from feedline.core.node import START, Length, Node, Pipeline, Place, Resume, Run, Unary, node_class
 from feedline.ops.batch import make_batches
 from feedline.ops.map import unpair
-from feedline.ops.rows import Rows
+from feedline.ops.rows import Rows, by_reference, rows_that_fit
 from feedline.ops.stacking import Padder, Stacker
 
 MakeDataset = Callable[[Node], Pipeline]
+_MOST_MARKED_GROUPS = 256  # keeps a saved state small
 
 
 @node_class
@@ -54,13 +55,15 @@ class Window(Unary):
         held, ended, to_skip = EMPTY, False, 0
         marks = deque([(0, run.mark)])  # of the chunks read, by position; a window needs one from before it
         while True:
-            count = 1 if self.input.serial else min(run.want, 256)
+            # A window looks small from outside, so the consumer's wish is no guide to the memory.
+            most = 1 if self.input.serial or not len(held) else 1 + rows_that_fit(held) // self.shift
+            count = min(run.want, most, 1024)
             needed = to_skip + (count - 1) * self.shift + self._span - len(held)
             if needed > 0 and not ended:
                 more = source.gather(needed)
                 ended = more is None or len(more) < needed
                 if more is not None:
-                    held = concatenate([held, more]) if len(held) else more
+                    held = concatenate([held, by_reference(more)]) if len(held) else by_reference(more)
                     marks.append((source.position - len(more), more.mark))
             held = held.take(slice(to_skip, None))
             while len(marks) > 1 and marks[1][0] <= source.position - len(held):
@@ -77,7 +80,7 @@ class Window(Unary):
         rows = held.take(slice(start, start + self._span, self.stride))
         if rows.failed:
             return next(row for row in rows.rows() if type(row) is Failure)
-        if isinstance(rows.data, Objects) or any(isinstance(c, Objects) for c in tree.leaves(rows.data)):
+        if any(isinstance(c, Objects) and tree.is_branch(c.values[0]) for c in tree.leaves(rows.data)):
             rows = rows.columnar()
 
         def dataset(column: Column) -> Pipeline:
@@ -86,9 +89,19 @@ class Window(Unary):
         return tree.map_leaves(dataset, rows.data)
 
 
+@dataclasses.dataclass(slots=True)
+class _Group:
+    read_from: Place  # at or before its first row
+    first: int  # that row's position
+    rows: list[Any]
+    tags: list[list[int]]
+
+
 @node_class
 class _Grouping(Unary):
-    """Collects annotated elements by group, and gives each group when it is full; at the end, all by order of key."""
+    """Collects annotated elements by key. It gives each group when it is full, then the rest by key."""
+
+    resume = Resume.MARK
 
     def key_of(self, value: int) -> int:
         return value
@@ -100,18 +113,34 @@ class _Grouping(Unary):
         raise NotImplementedError
 
     def stream(self, run: Run) -> Iterator[Chunk]:
-        source = run.open(self.input)
-        groups: dict[int, list[tuple[Any, list[int]]]] = {}
+        # A mark says where each unfinished group began. Reading again from the oldest refills them all.
+        place, refilled_at, begun = run.mark or (START, 0, [])
+        refills = dict(begun)
+        source = run.open(self.input, place)
+        groups: dict[int, _Group] = {}  # oldest first
         sizes: dict[int, int] = {}
+        mark, most = None, 1
+
+        def marked(chunk: Chunk) -> Chunk:
+            nonlocal mark
+            chunk.mark, mark = mark, None
+            return chunk
 
         def emit(key: int, full: bool) -> Chunk:
-            rows, tags = zip(*groups.pop(key))
-            return self.finish(key, Chunk(Objects(list(rows)), np.array(tags, np.uint64)), full)
+            group = groups.pop(key)
+            return self.finish(key, Chunk(Objects(group.rows), np.array(group.tags, np.uint64)), full)
 
-        while (chunk := source.pull(1 if self.input.serial else 4096)) is not None:
+        while True:
+            place = source.place()
+            if place[0] >= refilled_at and len(groups) <= _MOST_MARKED_GROUPS:
+                oldest = next((group.read_from for group in groups.values()), place)
+                mark = oldest, place[0], [(key, group.first) for key, group in groups.items()]
+            if (chunk := source.pull(most)) is None:
+                break
+            most = 1 if self.input.serial else min(4096, rows_that_fit(chunk))
             elements, values = unpair(chunk, on_failure=0)
-            values = np.asarray(values).tolist()
-            for row, value, tag in zip(elements.rows(), values, chunk.tags.tolist()):
+            rows = zip(elements.rows(), np.asarray(values).tolist(), chunk.tags.tolist())
+            for position, (row, value, tag) in enumerate(rows, place[0]):
                 if type(row) is not Failure:
                     try:
                         key = self.key_of(value)
@@ -119,14 +148,20 @@ class _Grouping(Unary):
                     except Exception as error:
                         row = Failure(error, str(self), tag[ORIGIN])
                 if type(row) is Failure:
-                    yield Chunk.of_failure(row)
+                    if position >= refilled_at:
+                        yield marked(Chunk.of_failure(row))
                     continue
-                group = groups.setdefault(key, [])
-                group.append((row, tag))
-                if len(group) == size:
-                    yield emit(key, True)
+                if position < refilled_at and position < refills.get(key, refilled_at):
+                    continue
+                if (group := groups.get(key)) is None:
+                    group = groups[key] = _Group(place, position, [], [])
+                group.rows.append(row)
+                group.tags.append(tag)
+                if len(group.rows) == size:
+                    yield marked(emit(key, True))
         for key in sorted(groups):
-            yield emit(key, False)
+            if len(rest := emit(key, False)):
+                yield marked(rest)
 
 
 @node_class
@@ -150,7 +185,7 @@ class Groups(_Grouping):
         return whole_number("the window size", size, 1)
 
     def finish(self, key: int, group: Chunk, full: bool) -> Chunk:
-        rows = Rows(group.columnar().data, len(group), "window", group.tags, site=self.site)
+        rows = Rows(group.data, len(group), "window", group.tags, site=self.site)
         return Chunk.of_rows([(np.int64(key), self.make_dataset(rows))], group.tags[:1])
 
 

@@ -11,14 +11,23 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.core import keys as hashing
-from feedline.core.chunk import Chunk, concatenate
+from feedline.core.chunk import EMPTY, Chunk, concatenate
 from feedline.core.draws import Seed
+from feedline.core.failure import Failure
 from feedline.core.function import ElementScope, call_on
 from feedline.core.node import START, Calling, Cursor, Node, Pipeline, Place, Resume, Run, node_class
 from feedline.core.options import AUTOTUNE, Options
+from feedline.ops.batch import Batch
+from feedline.ops.combine import Concatenate, Enumerate, Zip
+from feedline.ops.repeat import Repeat
+from feedline.ops.rows import by_reference
+from feedline.ops.slice import Slice
 
 DEFAULT_CYCLE_LENGTH = 16
 _OPENED_EARLY = 4
+_SHORT_DATASET = 256  # rows
+_FEW_TURNS = 8
+_NEED_NO_PLAN = (Batch, Concatenate, Enumerate, Repeat, Slice, Zip)
 
 
 @node_class
@@ -59,6 +68,41 @@ class Interleave(Calling):
     def stream(self, run: Run) -> Iterator[Chunk]:
         return _Cycle(self, run).chunks()
 
+    def datasets(self, elements: Chunk, turn: int) -> list[Node | Failure]:
+        before, _ = self.value_rules(elements)
+
+        def make(element: Any) -> Node:
+            dataset = call_on(self.function, before(element))
+            if isinstance(dataset, Node):
+                return dataset
+            if not isinstance(dataset, Pipeline):
+                raise TypeError(f"the function must return a Dataset, not {type(dataset).__name__}")
+            return dataset._node
+
+        return ElementScope(self.seed_in(turn), elements, self).each(make)
+
+
+def _read_if_short(dataset: Node | Failure, run: Run) -> Chunk | None:
+    """All of a dataset that only rearranges a few rows in memory. Planning and opening it would cost more."""
+    if run.options.debug or not isinstance(dataset, Node) or not _needs_no_plan(dataset):
+        return None
+    if not isinstance(length := dataset.length(), int) or length > _SHORT_DATASET:
+        return None
+    dataset.prepare(run)
+    return dataset.fetch(np.arange(length), 0) if length else EMPTY
+
+
+def _needs_no_plan(node: Node) -> bool:
+    if not node.inputs:
+        return node.dice is None and node.seekable
+    is_small = node.turns <= _FEW_TURNS  # each turn is a copy
+    return isinstance(node, _NEED_NO_PLAN) and is_small and all(map(_needs_no_plan, node.inputs))
+
+
+def _family(key: int) -> int:
+    """The seed of the keys of all that one element turns into."""
+    return hashing.derive("child", key)
+
 
 @node_class
 class _Inner(Node):
@@ -66,6 +110,7 @@ class _Inner(Node):
 
     outer: Interleave
     element: Chunk
+    made: Node | Failure | None  # what the function gave, if it has been called
 
     resume = Resume.SEEK
 
@@ -78,28 +123,21 @@ class _Inner(Node):
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         outer, key = self.outer, int(self.element.tags[0, 0])
-        seed = outer.seed_in(run.turn)
-        [dataset] = ElementScope(seed, self.element, outer).each(self._make)
-        if not isinstance(dataset, Node):
+        dataset = self.made or outer.datasets(self.element, run.turn)[0]
+        if isinstance(dataset, Failure):
             if run.start == 0:
                 yield self.element.with_rows([dataset]).with_mark(None)
             return
+        if (whole := _read_if_short(dataset, run)) is not None:
+            yield (whole.take(slice(run.start, None)) if run.start else whole).rekeyed(_family(key))
+            return
         # Each inner dataset is a pass of its own, also for an operator with its own seed.
+        seed = outer.seed_in(run.turn)
         source = run.open_inner(
             dataset, Seed(seed.value, hashing.derive(seed.epoch, key)), (run.start, run.mark)
         )
-        family = hashing.derive("child", key)
         while (chunk := source.pull(run.want)) is not None:
-            yield chunk.rekeyed(family)
-
-    def _make(self, element: Any) -> Node:
-        before, _ = self.outer.value_rules(self.element)
-        dataset = call_on(self.outer.function, before(element))
-        if isinstance(dataset, Node):
-            return dataset
-        if not isinstance(dataset, Pipeline):
-            raise TypeError(f"the function must return a Dataset, not {type(dataset).__name__}")
-        return dataset._node
+            yield chunk.rekeyed(_family(key))
 
 
 @dataclass(slots=True)
@@ -109,7 +147,7 @@ class _Slot:
 
 
 class _Cycle:
-    """tf.data's order: `block_length` elements from each open dataset in turn, refilling a slot when next due."""
+    """tf.data's order: `block_length` elements from each slot in turn, refilling a slot when next due."""
 
     def __init__(self, node: Interleave, run: Run) -> None:
         self.node, self.run = node, run
@@ -119,6 +157,8 @@ class _Cycle:
         self.index, self.taken, place, next_element, saved = run.mark or (0, 0, START, 0, [])
         self.source = run.open(node.input, place)
         self.input_ended = False
+        self.made: deque[Node | Failure] = deque()  # for the next elements of the input
+        self.rows_each = 0  # in the last datasets, if they were short
         wanted = {entry[0]: (index, entry[1]) for index, entry in enumerate(saved) if entry}
         while self.source.position < next_element and not self.input_ended:
             if self.source.position in wanted:
@@ -130,9 +170,13 @@ class _Cycle:
     def chunks(self) -> Iterator[Chunk]:
         slots, block = self.slots, self.node.block_length
         mark, unordered = None, self.node.unordered
+        flattens = len(slots) == 1 and self.node.parallel is None and not self.node.serial
         while not self.input_ended or self.upcoming or any(slots):
             if self.index == 0:
                 mark = self._mark()
+                if flattens and not slots[0] and (rows := self._short_datasets()) is not None:
+                    yield rows.with_mark(mark)
+                    continue
                 if not (self.taken or self.node.serial or unordered) and (rounds := self._whole_rounds()):
                     yield rounds.with_mark(mark)
                     continue
@@ -158,6 +202,31 @@ class _Cycle:
     def _advance(self) -> None:
         self.index, self.taken = (self.index + 1) % len(self.slots), 0
 
+    def _short_datasets(self) -> Chunk | None:
+        """For `flat_map`: the rows of as many short datasets as are wanted, in one step."""
+        run, made = self.run, self.made
+        count = len(made) or (run.want // self.rows_each if self.rows_each else 0)
+        if (elements := self.source.pull(min(max(1, count), 1024))) is None:
+            return None
+        if not made:
+            made += self.node.datasets(elements, run.turn)
+        parts: list[Chunk] = []
+        rows = 0
+        while len(parts) < len(elements) and rows < run.want:
+            if (whole := _read_if_short(made[0], run)) is None:
+                break
+            made.popleft()
+            parts.append(whole)
+            rows += len(whole)
+        if len(parts) < len(elements):
+            self.source.put_back(elements.take(slice(len(parts), None)))
+        self.rows_each = 1 + rows // len(parts) if parts else 0
+        if not rows:
+            return EMPTY if parts else None
+        families = np.array([_family(key) for key in elements.keys[: len(parts)].tolist()], np.uint64)
+        whole = concatenate([part for part in parts if len(part)])
+        return whole.rekeyed(families.repeat([len(part) for part in parts]))
+
     def _whole_rounds(self) -> Chunk | None:
         """As many full rounds as every open dataset has rows for, in one step."""
         block, cursors = self.node.block_length, [slot.cursor for slot in self.slots if slot]
@@ -177,7 +246,7 @@ class _Cycle:
                 if len(part) > rounds * block:
                     part, rest = part.split(rounds * block)
                     cursor.put_back(rest)
-                used.append(part)
+                used.append(by_reference(part))
         if not rounds:
             return None
         order = np.arange(len(used) * rounds * block).reshape(len(used), rounds, block)
@@ -210,7 +279,9 @@ class _Cycle:
             self.input_ended = True
             return None
         node = self.node
-        inner = _Inner(node, element, site=node.site, notes=node.notes)
+        inner = _Inner(
+            node, element, self.made.popleft() if self.made else None, site=node.site, notes=node.notes
+        )
         if node.parallel is None:
             return _Slot(origin, self.run.open(inner, place))
         return _Slot(origin, self.run.open_ahead(inner, place, self.permit))

@@ -24,6 +24,8 @@ from feedline.core.node import START, Cursor, Length, Node, Resume, Run, Transfo
 from feedline.ops.batch import Batch, batch_length
 from feedline.ops.stacking import Stacker
 
+_MOST_JOINED = 256  # small batches in a row; more are not the tails of an epoch
+
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if rank is None or world_size is None:
@@ -66,7 +68,7 @@ def batch_above(node: Node) -> Batch | None:
 
 @node_class
 class Steps(Unary):
-    """Each output holds the chunks that make one step: a global batch, and any too small to share after it."""
+    """Each output holds the chunks of one step: a global batch, and any too small to share after it."""
 
     world: int
     # If set, the input is rows that this `batch` has yet to join. Marks count batches either way.
@@ -115,6 +117,8 @@ class Steps(Unary):
                 source.put_back(chunk)
                 break
             step.append(chunk)
+            if len(step) > world + _MOST_JOINED:
+                raise ValueError(f"the batches are too small to share among {world} ranks, at {self.site}")
             rows += count
             if is_error or world == 1:
                 break
@@ -123,10 +127,28 @@ class Steps(Unary):
     def _rows_in(self, chunk: Chunk) -> int:
         if self.of_batch:
             return len(chunk)
+        [batch] = chunk.rows()
+        if type(batch) is list and _holds_fields(batch, chunk):
+            raise ValueError(
+                f"for_rank, at {self.site}, would share out the items of a list, but these look like the "
+                "parts of one batch. Give them as a tuple: .map(tuple), or a collate_fn that returns one"
+            )
         try:
-            return batch_length(chunk.rows()[0])
+            return batch_length(batch)
         except ValueError as error:
             raise ValueError(f"for_rank, at {self.site}, goes after batching: {error}") from None
+
+
+def _holds_fields(items: list[Any], chunk: Chunk) -> bool:
+    """Whether a list is like the [images, labels] of PyTorch's collate function, and not a list of rows."""
+    try:
+        rows = batch_length(tuple(items))
+    except ValueError:
+        return False
+    [members] = [None] if chunk.members is None else chunk.members.rows()
+    if members is not None and len(items) != len(members) == rows:
+        return True
+    return len({(type(item), getattr(item, "ndim", 0), getattr(item, "dtype", "")) for item in items}) > 1
 
 
 @node_class

@@ -10,9 +10,11 @@ import numpy as np
 
 from feedline.core import keys as hashing
 from feedline.core.chunk import Chunk, scatter
-from feedline.core.node import START, Length, Positions, Resume, Run, Unary, node_class
+from feedline.core.node import START, Length, Positions, Resume, Run, Unary, fetch_in_order, node_class
+from feedline.ops.rows import rows_that_fit
 
 _ENDLESS_TURNS = 1 << 48
+_SHORT_TURN = 256
 _TURN_SEED = hashing.derive("repeat")
 
 
@@ -62,6 +64,10 @@ class Repeat(Unary):
     def stream(self, run: Run) -> Iterator[Chunk]:
         first, place = run.mark or (0, START)
         for turn in itertools.count(first) if self.count is None else range(first, self.count):
+            # A chunk can then span many short turns. A cache becomes seekable only once it is full.
+            if self.seekable and (self.input.length() or math.inf) <= _SHORT_TURN:
+                yield from self._across_turns(run)
+                return
             source = run.open(self.input, place, run.turn * self.turns + turn)
             seed = int(hashing.mix(_TURN_SEED, np.array([turn]))[0])
             while (chunk := source.pull(run.want)) is not None:
@@ -70,3 +76,10 @@ class Repeat(Unary):
             if source.position == 0:
                 return
             place = START
+
+    def _across_turns(self, run: Run) -> Iterator[Chunk]:
+        run.start, run.surplus = run.position, 0
+        run.want = 1
+        for chunk in fetch_in_order(self, run):
+            yield chunk
+            run.want = min(run.want, rows_that_fit(chunk))  # they are copies, however few the input has

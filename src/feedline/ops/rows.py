@@ -12,6 +12,9 @@ from feedline.core.columns import Column, Dense, Objects, Ragged, Selection, rea
 from feedline.core.digest import digest_of_sample
 from feedline.core.node import Length, Node, Positions, Resume, node_class
 
+_READ_BYTES = 8 << 20
+_LARGE_ROW = 1 << 15
+
 
 @node_class
 class Rows(Node):
@@ -54,6 +57,21 @@ class Rows(Node):
         data = tree.map_leaves(lambda column: guarded(column.take(selection), selection), self.data)
         tags = make_tags(positions, positions) if self.tags is None else self.tags[selection]
         return Chunk(data, tags, None if self.members is None else self.members.take(selection))
+
+
+def rows_that_fit(like: Chunk) -> int:
+    """How many such rows an operator may read at once on its own account."""
+    return max(1, _READ_BYTES * len(like) // max(1, like.nbytes))
+
+
+def by_reference(chunk: Chunk) -> Chunk:
+    """The same elements, in a form that joining and reordering do not copy if they are large."""
+
+    def loosen(column: Column) -> Column:
+        is_large = isinstance(column, Dense) and column.array[:1].nbytes >= _LARGE_ROW
+        return Objects(column.rows()) if is_large else column
+
+    return chunk if chunk.failed else chunk.with_data(tree.map_leaves(loosen, chunk.data))
 
 
 def as_selection(positions: Positions) -> Selection:

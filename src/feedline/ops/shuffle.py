@@ -97,7 +97,7 @@ class _Store:
         return self._chunk([Dense(array).take(slots).array for array in self._arrays])
 
     def exchange(self, chunk: Chunk, slots: Slots) -> tuple[Chunk, Slots]:
-        """What leaves as row i enters `slots[i]`, and the rows that stay. Past the last slot, a row passes."""
+        """What leaves as row i enters `slots[i]`, and the rows that stay. Past the last slot, rows pass."""
         if _form(chunk) != self._form:
             chunk = self._adopt(chunk)
         order = np.argsort(slots, kind="stable")

@@ -29,6 +29,20 @@ def _part(node: Node, lower: float, upper: float, seed: int) -> Node:
         dice = node.dice and dataclasses.replace(node.dice, fresh_seed=fresh_seed())
         return node.changed(input=_part(node.inputs[0], lower, upper, seed), dice=dice, notes=Notes())
     require_positions(node, "split", "Split the list of files, or cache() above the split.")
+    frozen = [above for cache in node.walk() if cache.freezes for above in cache.walk() if above in shuffles]
+    if unseeded := next((above for above in frozen if above.dice and above.dice.own_seed is None), None):
+        raise ValueError(
+            f"the parts would differ from run to run, since {unseeded} has no seed: give it seed="
+        )
+    shuffles = [above for above in shuffles if above not in frozen]
     if moving := next((above for above in shuffles if above.dice and not above.dice.fixed), None):
         raise ValueError(f"the parts would overlap, since {moving} draws anew in each pass: split above it")
+    if repeat := _repeat_above(node):
+        raise ValueError(f"the parts would overlap, since {repeat} gives each element again: split above it")
     return Part(node, lower, upper, dice=Dice("split", seed, fixed=True))
+
+
+def _repeat_above(node: Node) -> Node | None:
+    while node.turns <= 1 and len(node.inputs) == 1:
+        node = node.inputs[0]
+    return node if node.turns > 1 else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from feedline.core.postponed import Postponed
 from feedline.io.batches import as_objects
 
 _TEXT = (bytes, str)
-_TEXT_OR_GAP = (*_TEXT, type(None))  # tables give None where a text is missing
+_TEXT_OR_GAP = (*_TEXT, PurePath, type(None))  # tables give None where a text is missing
 _NUMBER = (bool, int, float, complex, np.generic)
 
 
@@ -158,9 +159,7 @@ class Padder(Stacker):
             if size is None or size == -1:
                 size = most if self.longest is None else self.longest
             if most > size:
-                raise ValueError(
-                    f"cannot pad an array of shape {largest} to the smaller shape {wanted} ({size})"
-                )
+                raise ValueError(f"cannot pad an axis of {most} to {size}: the rows need the shape {largest}")
             target.append(size)
         return target
 

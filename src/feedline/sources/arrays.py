@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import ownership, tree
-from feedline.core.columns import Column, Dense, Objects, column_of
+from feedline.core.columns import Column, Dense, Objects, Ragged, column_of
 from feedline.ops.rows import Rows
 from feedline.ops.stacking import to_array
 
@@ -17,9 +17,8 @@ def slices_of(tensors: tree.Tree) -> Rows:
     data = tree.map_leaves(_column, tensors)
     lengths = {len(column) for column in tree.leaves(data)}
     if len(lengths) != 1:
-        raise ValueError(
-            f"from_tensor_slices needs arrays with one first axis, but got lengths {sorted(lengths)}"
-        )
+        found = f"lengths {sorted(lengths)}" if lengths else "none"
+        raise ValueError(f"from_tensor_slices needs arrays with one first axis, but got {found}")
     return Rows(data, lengths.pop())
 
 
@@ -43,11 +42,29 @@ def _column(values: Any) -> Column:
 
 
 def _from_list(values: list[Any]) -> Any:
-    """One array where the items make one, else the items as they are."""
+    """One array where the items make one, else a column of the items."""
     if values and all(type(value) is np.ndarray and value.ndim for value in values):
         return column_of(values)
-    if not any(tree.is_branch(value) and not isinstance(value, tuple) for value in values[:1]):
-        with contextlib.suppress(ValueError):
-            if all(ownership.is_plain(value) or ownership.is_tensor(value) for value in values):
-                return to_array(values)
+    if not all(ownership.is_plain(value) or ownership.is_tensor(value) for value in values):
+        return Objects(values)
+    if values and tree.is_branch(values[0]) and not _is_vector(values[0]):
+        return Objects(values)
+    with contextlib.suppress(ValueError):
+        return to_array(values)
+    with contextlib.suppress(ValueError):
+        if all(type(value) is list for value in values):
+            return _ragged(values)
     return Objects(values)
+
+
+def _is_vector(branch: Any) -> bool:
+    """tf.data reads a tuple inside a list as an array. Text beside numbers can only be meant as a record."""
+    return type(branch) is tuple and len({isinstance(item, str | bytes) for item in branch}) < 2
+
+
+def _ragged(rows: list[list[Any]]) -> Column:
+    """Lists of different lengths become arrays, as lists of one length do, and of one dtype."""
+    flat = to_array([item for row in rows for item in row])
+    if flat.dtype.hasobject:
+        return Objects([to_array(row).astype(object) for row in rows])
+    return Ragged.from_lengths(flat, np.array([len(row) for row in rows]))
