@@ -6,6 +6,7 @@ form for, such as arrays of different shapes, are done row by row.
 
 from __future__ import annotations
 
+import enum
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,7 +37,11 @@ class Lifted:
         return self.array.ndim - 1
 
 
-TRACED = object()  # among the operands of a recorded operation, the place of a column
+class _Operand(enum.Enum):
+    TRACED = enum.auto()  # an enum, so that it is itself again in another process
+
+
+TRACED = _Operand.TRACED  # among the operands of a recorded operation, the place of a column
 
 
 @dataclass(frozen=True, eq=False)

@@ -159,9 +159,9 @@ class Fleet:
                 return None
             start, is_warm = time.monotonic(), errand.key in worker.knows
             if errand.keeps:
-                answer, kept = worker.actor.call_and_keep.options(num_returns=2).remote(*call(worker))
+                answer, kept = worker.actor.call_and_keep.options(num_returns=2).remote(os.getcwd(), *call(worker))
             else:
-                answer, kept = worker.actor.call.remote(*call(worker)), None
+                answer, kept = worker.actor.call.remote(os.getcwd(), *call(worker)), None
             future = answer.future()
             worker.calls[future] = start + (_patience(errand, True) if is_warm else _FIRST_PATIENCE)
         future.add_done_callback(lambda _: self._answered(errand, worker, future))

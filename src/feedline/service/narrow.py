@@ -8,8 +8,6 @@ from typing import Any
 
 import cloudpickle
 
-from feedline.compiler.explain import _name as step_name
-from feedline.compiler.fused import Fused
 from feedline.core import tree
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column
@@ -55,15 +53,10 @@ class Send(Transform):
 class Finish(Transform):
     """The first step on the trainer. It shares a stage with a `batch` below, and so writes whole batches."""
 
-    sender: Fused
-
     keeps_rows = True
 
     def label(self) -> str:
-        programs = list(self.sender.compiled.programs.values())
-        tails = [tail for program in programs for tail in getattr(program, "tails", {}).values()]
-        names = dict.fromkeys(step_name(step) for tail in tails for step in tail.steps)
-        return f"finish on the trainer: {', '.join(names)}" if names else "receive on the trainer"
+        return "receive on the trainer"
 
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
         def finished(column: Column) -> Column:

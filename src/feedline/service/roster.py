@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-import os
 import secrets
 import threading
 import time
@@ -90,7 +89,7 @@ class Roster:
             hired = Hired(actor, node, is_spare, time.monotonic())
             with self.changed:
                 self.workers.append(hired)
-            started = actor.versions.remote(os.getcwd()).future()
+            started = actor.versions.remote().future()
             started.add_done_callback(lambda future, hired=hired: self._started(hired, future))
 
     def lose(self, lost: Hired) -> None:

@@ -142,10 +142,9 @@ def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) 
     for step in steps:
         if isinstance(step, Fetch):
             _number_files(step.target)
-    sender = None
-    if isinstance(steps[-1], Fused):
-        steps[-1] = sender = steps[-1].changed(postpones=True)
-        steps.append(Send(outline(last), **beside(last)))
+    may_postpone = isinstance(last, Fused)
+    if may_postpone:
+        steps[-1:] = [steps[-1].changed(postpones=True), Send(outline(last), **beside(last))]
     work = Work(tuple(steps), site=last.site)
     notes = distribute.notes.setdefault(("stage", last.number), Notes())
     notes["placement"] = f"on the cluster at {cluster.address}{' and on spare cores here' * cluster.use_local}"
@@ -157,9 +156,9 @@ def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) 
         pool=PoolMaker(cluster),
         **beside(last) | {"notes": notes, "site": distribute.site},
     )
-    if sender is None:
+    if not may_postpone:
         return stage
-    return Finish(stage, sender, site=distribute.site, number=last.number, notes=notes.setdefault("finish", Notes()))
+    return Finish(stage, site=distribute.site, number=distribute.number, notes=notes.setdefault("finish", Notes()))
 
 
 def _number_files(target: Node) -> None:

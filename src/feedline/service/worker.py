@@ -27,24 +27,24 @@ class Answer(NamedTuple):
 
 
 class Worker:
-    def versions(self, directory: str) -> tuple[str, dict[str, str]]:
+    def versions(self) -> tuple[str, dict[str, str]]:
         """Its first call, which has to stay as it is in all releases."""
-        # Relative paths then mean what they do on the trainer.
-        with contextlib.suppress(OSError):
-            os.chdir(directory)
         buffers.start_reuse()
         return socket.gethostname(), versions()
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Answer:
+    def call(self, directory: str, function: Callable[..., Any], *args: Any) -> Answer:
         start = time.perf_counter()
+        # Relative paths then mean what they do on the trainer.
+        with contextlib.suppress(OSError):
+            os.chdir(directory)
         try:
             return Answer(function(*args), None, time.perf_counter() - start)
         except Exception as error:
             return Answer(None, for_ray(dump(error, from_worker=True)), 0.0)
 
-    def call_and_keep(self, function: Callable[..., Any], *args: Any) -> tuple[Answer, Any]:
+    def call_and_keep(self, directory: str, function: Callable[..., Any], *args: Any) -> tuple[Answer, Any]:
         """`function` gives a pair. Its second half stays on this machine until a worker asks for it."""
-        answer = self.call(function, *args)
+        answer = self.call(directory, function, *args)
         sent, kept = answer.value or (None, None)
         return answer._replace(value=sent), kept
 
