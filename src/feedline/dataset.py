@@ -516,11 +516,15 @@ class Dataset(Pipeline):
         """As `cache`, but the folder `path` keeps a file for each pipeline that has used it."""
         paths.check_compression(compression)
         if reader_func is not None:
-            warnings.warn("a snapshot keeps its order and ignores reader_func: add shuffle() below it", stacklevel=2)
+            warnings.warn(
+                "a snapshot keeps its order and ignores reader_func: add shuffle() below it", stacklevel=2
+            )
         folder = paths.local_path("snapshot", path)
         return self._cached(f"snapshot({folder!r})", folder, True, version, freeze)
 
-    def _cached(self, title: str, place: str | None, is_snapshot: bool, version: Any, freeze: bool) -> Dataset:
+    def _cached(
+        self, title: str, place: str | None, is_snapshot: bool, version: Any, freeze: bool
+    ) -> Dataset:
         node, version = self._node, paths.checked_version(version)
         return self._then(Cache(node, title, place, is_snapshot, version, bool(freeze), as_written=node))
 
@@ -536,7 +540,8 @@ class Dataset(Pipeline):
 
         paths.check_compression(compression)
         source = self._node if shard_func is None else self._annotated("shard", shard_func, operator.index)
-        with iter(self._then(Save(source, paths.local_path("save", path), shard_func is not None))) as writing:
+        node = Save(source, paths.local_path("save", path), shard_func is not None)
+        with iter(self._then(node)) as writing:
             next(writing, None)
 
     @staticmethod

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from threading import Semaphore
 from typing import Any
 
 from feedline.compiler.plan import plan, plan_inner
 from feedline.compiler.stages import Stage, read_ahead
+from feedline.core import witness
 from feedline.core.chunk import Chunk, Mark, concatenate
 from feedline.core.columns import Column, Objects
 from feedline.core.counters import Meter
@@ -21,7 +21,11 @@ from feedline.runtime.window import Window
 
 
 def plan_for(bound: Node, session: Session) -> Node:
-    reference = functools.partial(first_row, options=Options(debug=True))
+    def reference(node: Node) -> Chunk | None:
+        # The first row of a shuffled cache takes the whole pass that fills it.
+        fills = any(each.freezes for each in node.walk())
+        return first_row(node, session.options if fills else Options(debug=True))
+
     return plan(bound, session.options, reference, session.memo_budget(bound))
 
 
@@ -199,6 +203,8 @@ class NodeCursor:
         return child
 
     def open_inner(self, node: Node, seed: Seed, place: Place = START) -> NodeCursor:
+        if witness.current_witness.get() is not None:
+            witness.saw_files(path for each in node.walk() for path in getattr(each, "paths", ()))
         return self.open(plan_inner(node, self.options, seed), place, 0)
 
     def open_ahead(self, node: Node, place: Place = START, permit: Semaphore | None = None) -> NodeCursor:

@@ -174,7 +174,7 @@ class DatasetIterator:
         self.plan = plan_for(self.binding.node, session)
         self._cursor = cursor = NodeCursor(session, self.plan, self._place)
         self._process, self._opened_at, self._advice_due = os.getpid(), time.perf_counter(), _ADVICE_SECONDS
-        buffers.start_reuse(session.memory_budget // 4)
+        buffers.start_reuse(session.memory_budget // 8)
         # It also runs at exit: a thread inside a native library can abort an interpreter that is shutting down.
         self._stop = weakref.finalize(self, _stop, cursor, session, self._process)
         return cursor

@@ -15,6 +15,7 @@ from feedline.core import origins, witness
 from feedline.core.chunk import Chunk
 from feedline.core.counters import Meter, current_meter, meter_in_use
 from feedline.core.node import Calling
+from feedline.core.opened import watch_opened_files
 from feedline.core.random_state import reseed_generators_in, reseed_global_generators
 from feedline.ops.rows import Rows
 from feedline.runtime.pickling import Pickled, dump, load
@@ -98,6 +99,8 @@ def serve(work: Work, request: Pickled, same_host: bool = False) -> Pickled:
 def _answer(work: Work, request: Request) -> Reply:
     meter, seen = Meter(spans=deque() if request.traces else None), witness.Witness()
     current_meter.set(meter)
+    if request.witnessed:
+        watch_opened_files()
     witness.current_witness.set(seen if request.witnessed else None)
     start = time.process_time()
     # Columns are pickled far faster than rows.

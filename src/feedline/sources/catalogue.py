@@ -75,7 +75,7 @@ def catalogue_of(
     stamp = _stamp(paths, statuses)
     if known is not None and stamp is not None and known.stamp == stamp:
         return known
-    _let_clock_pass(statuses)
+    let_clock_pass(statuses)
     worth_storing = sum(status.size for status in statuses) >= SMALLEST_STORED or is_url(paths[0])
     if stamp is not None and worth_storing and (folder := cache_folder("indexes")) is not None:
         whole_paths = [path if is_url(path) else os.path.abspath(path) for path in paths]
@@ -99,7 +99,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def _let_clock_pass(statuses: Iterable[FileStatus]) -> None:
+def let_clock_pass(statuses: Iterable[FileStatus]) -> None:
     """A second write within one tick of the file system's clock would leave the stamp as it is."""
     changed = max(status.changed for status in statuses)
     tick = 2.0 if changed.is_integer() else 0.02

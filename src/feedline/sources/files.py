@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import origins, tree
+from feedline.core import origins, tree, witness
 from feedline.core.arguments import tunable
 from feedline.core.chunk import KEY, Chunk, Tags, concatenate, source_tags
 from feedline.core.columns import Column, Objects
@@ -144,6 +144,7 @@ def file_names(files: Any) -> tuple[str, ...]:
     patterns = [each for pattern in given for each in expand_braces(os.fsdecode(pattern))]
     if not patterns:
         raise ValueError("the list of files is empty")
+    witness.saw_files(patterns)  # a cache below has to notice a new match
     matches = map_over_files(expand, patterns)
     return _Expanded(name for names in matches for name in names)
 
