@@ -7,6 +7,7 @@ from dataclasses import field
 from functools import cached_property
 from typing import Any, Literal, Self
 
+from feedline.core import ownership
 from feedline.core.chunk import Chunk
 from feedline.core.columns import Column, Dense, Objects
 from feedline.core.failure import Failure
@@ -70,6 +71,8 @@ class Map(Calling, Transform):
         before, after = self.value_rules(chunk)
         invoke = self.invoke
         scope = ElementScope(self.seed_in(turn), chunk, self)
+        if after is ownership.detached:
+            return chunk.with_rows(scope.each(lambda element: ownership.claimed([invoke(before(element))])))
         return chunk.with_rows(scope.each(lambda element: after(invoke(before(element)))))
 
 
