@@ -9,8 +9,12 @@ import feedline as fl
 
 ROOT = Path(__file__).parents[2]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
-# Any import of these then fails, as where they are not installed.
-WITHOUT = "import sys; sys.modules.update(dict.fromkeys({!r}))\n"
+# These packages then cannot be found, as where they are not installed.
+WITHOUT = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *where: None if name in {!r} else find(name, *where)
+"""
 
 
 def numbers(count=20, batch=4, seed=None):

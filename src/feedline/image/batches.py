@@ -15,8 +15,10 @@ from feedline.core.columns import Array, Column, Dense, Objects, column_of
 from feedline.core.draws import Draws
 from feedline.core.keys import Keys
 from feedline.core.primitive import Params, Primitive, Traced
+from feedline.core.tensors import numpy_dtype
 from feedline.image import checks
-from feedline.image.rows import Rows, dense_arrays, on_rows, run_on_images
+from feedline.image.rows import Rows, dense_arrays, holds_tensors, on_rows, run_on_images
+from feedline.kernels.backends import empty_like
 
 
 @dataclass(slots=True)
@@ -33,6 +35,11 @@ class Batch:
     @property
     def size(self) -> tuple[int, int]:
         return self.images.shape[1], self.images.shape[2]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's name for it, also where the images are a tensor."""
+        return numpy_dtype(self.images)
 
     def uniform(self, count: int) -> Array:
         """`count` contiguous rows of draws in [0, 1), with a column per image."""
@@ -67,7 +74,9 @@ class Batch:
     def with_own_outputs(self) -> Batch:
         """The same images, with new outputs of their shape."""
         return replace(
-            self, out=_like(self.images), masks_out=None if self.masks is None else _like(self.masks)
+            self,
+            out=empty_like(self.images),
+            masks_out=None if self.masks is None else empty_like(self.masks),
         )
 
     def _take(self, chosen: Array) -> Batch:
@@ -94,12 +103,15 @@ class Operation:
         transform: Callable[..., None],
         *,
         random: bool = False,
+        scales: bool = False,
         dtypes: tuple[np.dtype[Any], ...] = checks.COMPUTED,
         result: Callable[..., Form] | None = None,
         fuse: Callable[[Primitive, Params, Params], tuple[Primitive, Params] | None] | None = None,
     ) -> None:
         self.name, self.transform, self.dtypes, self.result = name, transform, dtypes, result
-        self.primitive = Primitive(name, self.run, random=random, fills_out=True, on_rows=on_rows)
+        self.primitive = Primitive(
+            name, self.run, random=random, fills_out=True, takes_tensors=True, scales=scales, on_rows=on_rows
+        )
         if fuse:
             self.primitive = replace(self.primitive, fuse=fuse)
 
@@ -129,6 +141,10 @@ class Operation:
         pictures = columns[: len(columns) - len(traced)]
         numbers = {name: _numbers(name, column) for name, column in zip(traced, columns[len(pictures) :])}
         numbers |= {name: np.full(len(columns[0]), value) for name, value in constants}
+        if holds_tensors(pictures[0]):
+            from feedline.image import on_tensors
+
+            return on_tensors.run_operation(self, params, pictures, [draws] if draws else [], numbers)
         run = functools.partial(self._run_on_rows, params)
         return run_on_images(run, pictures, [draws] if draws else [], numbers, out)
 
@@ -151,7 +167,7 @@ class Operation:
         batch, results = Batch(buffers.contiguous(images), out, None, None, keys, rows.numbers), [out]
         if masks is not None:
             checks.mask(masks.shape[1:], masks.dtype, images.shape[1:])
-            results.append(_like(masks))
+            results.append(empty_like(masks))
             with_channels = (*images.shape[:3], masks.shape[3] if masks.ndim == 4 else 1)
             batch.masks = buffers.contiguous(masks).reshape(with_channels)
             batch.masks_out = results[1].reshape(with_channels)
@@ -178,7 +194,3 @@ def _numbers(name: str, column: Column) -> Array:
         if np.isfinite(values).all():
             return values
     return np.array([checks.number(name, value) for value in column.rows()])
-
-
-def _like(array: Array) -> Array:
-    return buffers.empty(array.shape, array.dtype)

@@ -11,6 +11,7 @@ from feedline.core.columns import Array
 from feedline.image import checks
 from feedline.image.batches import Batch, Operation
 from feedline.image.checks import Range, Size
+from feedline.kernels.backends import kernels
 
 # With no sigma, OpenCV blurs small windows with these weights, from the centre outwards.
 _DEFAULT_WEIGHTS = {3: (2, 1), 5: (6, 4, 1), 7: (18, 14, 7, 2), 9: (60, 51, 30, 13, 4)}
@@ -57,7 +58,7 @@ def _taps(size: int, sigma: float | None) -> tuple[float, ...]:
 def _blur(
     batch: Batch, window: tuple[int, int], sigma: float | None, least_sigma: float = 0, p: float = 1
 ) -> None:
-    from feedline.kernels.cpu import filter
+    filter = kernels("filter", batch.images)
 
     def smooth(part: Batch) -> None:
         own = None

@@ -13,10 +13,11 @@ from feedline.core import buffers
 from feedline.core.columns import Array, Column, Dense, Objects, column_of
 from feedline.core.draws import Draws
 from feedline.core.primitive import Params, Primitive
+from feedline.core.tensors import current_device
 from feedline.image import checks, pictures
 from feedline.image.batches import output
 from feedline.image.pictures import Arrays, Pictures
-from feedline.image.rows import Rows, dense_arrays, on_rows, run_on_images
+from feedline.image.rows import Rows, dense_arrays, holds_tensors, on_rows, run_on_images
 from feedline.image.steps import Chain, Padding, Step
 from feedline.kernels.frames import EXTENT
 
@@ -51,7 +52,15 @@ def fusing(name: str, random: bool = False) -> Fuse:
 
 @functools.cache
 def _primitive(name: str, random: bool) -> Primitive:
-    return Primitive(name, _run, random=random, fills_out=True, on_rows=on_rows, fuse=fusing(name, random))
+    return Primitive(
+        name,
+        _run,
+        random=random,
+        fills_out=True,
+        takes_tensors=True,
+        on_rows=on_rows,
+        fuse=fusing(name, random),
+    )
 
 
 def _run(
@@ -61,8 +70,18 @@ def _run(
     draws: Draws | tuple[Draws, ...] = (),
     out: Array | None = None,
 ) -> Any:
-    run = functools.partial(_on_files if chain.steps[0].decoding else _on_arrays, chain)
-    return run_on_images(run, columns, draws if isinstance(draws, tuple) else [draws], {}, out)
+    each_draw, decodes = draws if isinstance(draws, tuple) else [draws], chain.steps[0].decoding
+    if current_device.get() is not None if decodes else holds_tensors(columns[0]):
+        from feedline.image import on_tensors
+
+        return on_tensors.run_chain(chain, columns, each_draw)
+    run = functools.partial(_on_files if decodes else _on_arrays, chain)
+    return run_on_images(run, columns, each_draw, {}, out)
+
+
+def decode_on_host(data: bytes, step: Step) -> Array:
+    rows = Rows([Objects([data])], [], {})
+    return _on_files(Chain((step,), (False,)), rows, None)[0].rows()[0]  # type: ignore[no-any-return]
 
 
 def _on_files(chain: Chain, rows: Rows, out: Array | None) -> list[Column]:

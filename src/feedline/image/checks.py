@@ -27,7 +27,9 @@ MOVED = *SCALED, np.dtype(np.float16)
 def array(value: Any) -> Array:
     if not isinstance(value, np.ndarray):
         hint = "decode it first" if isinstance(value, bytes) else "convert it with np.asarray"
-        raise TypeError(f"an image or mask must be a NumPy array, not {type(value).__name__}; {hint}")
+        raise TypeError(
+            f"an image or mask must be a NumPy array or a torch tensor, not {type(value).__name__}; {hint}"
+        )
     if value.dtype.hasobject or not value.ndim:
         raise TypeError(f"an image or mask must be an array of numbers with rows and columns, not {value!r}")
     return np.asarray(value)

@@ -11,6 +11,7 @@ from feedline.image import checks
 from feedline.image.batches import Batch, Form, Operation, Shape
 from feedline.image.checks import Range
 from feedline.kernels.adjustments import BRIGHTNESS, CONTRAST, HUE, NOTHING, SATURATION
+from feedline.kernels.backends import kernels
 
 Interval = tuple[float, float]
 
@@ -57,8 +58,7 @@ def grayscale(image: Any, *, channels: int | None = None, p: float = 1.0, seed: 
 
 def adjust(batch: Batch, kinds: Array, amounts: Array) -> None:
     """Makes each image's adjustments in order. Both arrays have a row for each image."""
-    from feedline.kernels.cpu import colour
-
+    colour = kernels("colour", batch.images)
     colour.adjust(batch.images, batch.out, kinds, amounts)
 
 

@@ -17,12 +17,15 @@ def decode(
     indices: bool = False,
     orient: bool = True,
     background: Any = None,
+    nvjpeg: bool = False,
 ) -> Any:
     """Decodes a JPEG, PNG, WebP, BMP, GIF or TIFF file, by default to upright H×W×3 uint8 RGB.
 
     `channels` is 1, 3, 4, or None for those stored; `depth` is 8, 16, or None for that stored. `indices`
     gives a mask's palette indices or grey levels as H×W×1. `orient=False` ignores EXIF's orientation. Alpha
     that is not kept is dropped, or blends the image with `background`, a colour from 0 to 255.
+
+    Below `to_device` it gives tensors, and there `nvjpeg=True` has the GPU decode the JPEG files that it can.
     """
     if channels not in (1, 3, 4, None):
         raise ValueError(f"channels must be 1, 3, 4 or None, not {channels!r}")
@@ -35,7 +38,9 @@ def decode(
             raise ValueError(f"background must be from 0 to 255, not {background!r}")
     if checks.flag("indices", indices) and (channels == 4 or depth == 16 or colour):
         raise ValueError("indices=True gives the stored values, and takes no channels, depth or background")
-    options = Decoding(channels, depth, bool(indices), checks.flag("orient", orient), colour)
+    options = Decoding(
+        channels, depth, bool(indices), checks.flag("orient", orient), colour, checks.flag("nvjpeg", nvjpeg)
+    )
     return chain.call("decode", _Decode(options), data)
 
 

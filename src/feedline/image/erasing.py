@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.image import boxes, checks
 from feedline.image.batches import Batch, Operation
+from feedline.kernels.backends import beside, kernels
 
 
 def random_erasing(
@@ -44,13 +45,12 @@ def _erase(
     ratio: tuple[float, float],
     value: tuple[float, ...] | None,
 ) -> None:
-    from feedline.kernels.cpu import patches
-
+    patches = kernels("patches", batch.images)
     count, height, width, channels = batch.images.shape
     draws, whole = batch.uniform(1 + boxes.DRAW_COUNT), np.full((count, 2), (height, width))
     corners, sizes, found = boxes.draw(draws[1:], whole, scale, ratio, whole - 1)
     chosen = found & (draws[0] < p)
-    erased, dtype = np.concatenate([corners, sizes], axis=1) * chosen[:, None], batch.images.dtype
+    erased, dtype = np.concatenate([corners, sizes], axis=1) * chosen[:, None], batch.dtype
     batch.copy()
     if value is not None:
         patches.fill(batch.out, erased, checks.pixel("value", value, channels, dtype))
@@ -59,10 +59,11 @@ def _erase(
     for row in np.flatnonzero(chosen).tolist():
         top, left, rows, columns = erased[row].tolist()
         noise, shape = np.random.default_rng(batch.keys[row]), (rows, columns, channels)
-        batch.out[row, top : top + rows, left : left + columns] = (
+        batch.out[row, top : top + rows, left : left + columns] = beside(
+            batch.out,
             noise.standard_normal(shape, np.float32)
             if dtype.kind == "f"
-            else noise.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+            else noise.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True),
         )
 
 

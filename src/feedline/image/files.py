@@ -30,7 +30,7 @@ def opened(column: Column, options: Decoding) -> Iterator[tuple[Array, Pictures]
     """The files in groups that are alike, each with its rows in the column."""
     if not len(column):
         return
-    files = column if isinstance(column, Bytes) else Bytes.pack([_as_bytes(value) for value in column.rows()])
+    files = column if isinstance(column, Bytes) else Bytes.pack([as_bytes(value) for value in column.rows()])
     table = headers.read(files)
     statuses = table[:, headers.STATUS]
     _raise_fault(int(statuses.max()))
@@ -38,15 +38,29 @@ def opened(column: Column, options: Decoding) -> Iterator[tuple[Array, Pictures]
     checks.pixels(largest[headers.HEIGHT].item(), largest[headers.WIDTH].item(), DataError)
     if not options.orient:
         table[:, headers.ORIENTATION] = 1
-    is_plain = options.channels == 3 and options.depth != 16 and not options.indices
-    is_ours = (statuses == headers.DECODABLE) & is_plain
+    is_ours = (statuses == headers.DECODABLE) & _wants_rgb(options)
     if is_ours.any():
         yield np.flatnonzero(is_ours), _Jpegs(files.values, table[is_ours])
     if not is_ours.all():
         yield from _through_pillow(files, table, np.flatnonzero(~is_ours), options)
 
 
-def _as_bytes(value: Any) -> bytes:
+def plain_jpegs(data: list[bytes], options: Decoding) -> list[int]:
+    """The files that another decoder would read alike: whole, sequential, upright and of known colours."""
+    if not data or not _wants_rgb(options):
+        return []
+    table = headers.read(Bytes.pack(data))
+    fits = table[:, headers.HEIGHT] * table[:, headers.WIDTH] <= checks.MOST_PIXELS
+    upright = (table[:, headers.ORIENTATION] == 1) | (not options.orient)
+    rows = np.flatnonzero((table[:, headers.STATUS] == headers.DECODABLE) & fits & upright)
+    return [row for row in rows.tolist() if data[row].endswith(bytes([0xFF, headers.EOI]))]
+
+
+def _wants_rgb(options: Decoding) -> bool:
+    return options.channels == 3 and options.depth != 16 and not options.indices
+
+
+def as_bytes(value: Any) -> bytes:
     is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1
     if is_array or isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)

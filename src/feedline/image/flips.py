@@ -11,6 +11,7 @@ from feedline.core.columns import Array
 from feedline.core.keys import Keys
 from feedline.image import chain, checks, steps
 from feedline.image.batches import Batch, Operation, uniform
+from feedline.kernels.backends import kernels
 from feedline.kernels.frames import FLIPPED
 
 Direction = Literal["horizontal", "vertical", "both"]
@@ -62,8 +63,7 @@ class _Flip(steps.Step):
 
 
 def _flip(batch: Batch, step: _Flip) -> None:
-    from feedline.kernels.cpu import mirror
-
+    mirror = kernels("mirror", batch.images)
     chosen = step.chosen(batch.keys, len(batch.images))
     mirror.mirror(batch.images, batch.out, *chosen)
     if batch.masks is not None and batch.masks_out is not None:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import buffers
 from feedline.core.arguments import optional_number
 from feedline.core.columns import Array, Column, Dense, Objects, column_of
 from feedline.core.draws import Draws
+from feedline.core.ownership import is_tensor
 from feedline.core.primitive import Primitive
+from feedline.core.tensors import numpy_dtype, on_host
 from feedline.image import checks
+from feedline.kernels.backends import beside, contiguous, empty_like, kernels
 
 # Takes the images, their output, the share that each is to keep, and a generator. Gives the true shares.
 _Mix = Callable[[Array, Array, Array, "np.random.Generator"], Array]
@@ -60,17 +62,19 @@ def _run(
 ) -> tuple[Column, Column]:
     mixed, soft_labels = [], []
     for batch, given, key in zip(images.rows(), labels.rows(), draws.per_element()):
-        if checks.array(batch).ndim != 4:
+        if (batch if is_tensor(batch) else checks.array(batch)).ndim != 4:
             raise ValueError(f"images are mixed after `batch`, as NHWC, not in shape {batch.shape}")
-        checks.image(batch.shape[1:], batch.dtype, checks.COMPUTED if mix is _blend else checks.MOVED)
-        soft, generator = _soft(np.asarray(given), len(batch), classes), np.random.default_rng(key)
+        checks.image(
+            tuple(batch.shape[1:]), numpy_dtype(batch), checks.COMPUTED if mix is _blend else checks.MOVED
+        )
+        soft, generator = _soft(np.asarray(on_host(given)), len(batch), classes), np.random.default_rng(key)
         shares = np.where(generator.random(len(batch)) < p, generator.beta(alpha, alpha, len(batch)), 1)
-        out = buffers.empty(batch.shape, batch.dtype)
-        if batch.size:
-            shares = mix(buffers.contiguous(batch), out, shares, generator)
+        out = empty_like(batch)
+        if 0 not in batch.shape:
+            shares = mix(contiguous(batch), out, shares, generator)
         weights = shares.astype(np.float32)[:, None]
         mixed.append(out)
-        soft_labels.append(weights * soft + (1 - weights) * np.roll(soft, 1, axis=0))
+        soft_labels.append(beside(batch, weights * soft + (1 - weights) * np.roll(soft, 1, axis=0)))
     gather = column_of if isinstance(images, Dense) and isinstance(labels, Dense) else Objects
     return gather(mixed), gather(soft_labels)
 
@@ -101,15 +105,13 @@ def _soft(labels: Array, count: int, classes: int | None) -> Array:
 
 
 def _blend(images: Array, out: Array, shares: Array, generator: np.random.Generator) -> Array:
-    from feedline.kernels.cpu import patches
-
+    patches = kernels("patches", images)
     patches.blend_with_previous(images, out, shares.astype(np.float32))
     return shares
 
 
 def _paste(images: Array, out: Array, shares: Array, generator: np.random.Generator) -> Array:
-    from feedline.kernels.cpu import patches
-
+    patches = kernels("patches", images)
     size = np.array(images.shape[1:3])
     centres = generator.integers(0, size, (len(images), 2))
     halves = (0.5 * np.sqrt(1 - shares)[:, None] * size).astype(np.int64)
@@ -120,5 +122,5 @@ def _paste(images: Array, out: Array, shares: Array, generator: np.random.Genera
     return np.asarray(1 - sizes.prod(axis=1) / size.prod())
 
 
-_MIXUP = Primitive("mixup", functools.partial(_run, _blend), random=True)
-_CUTMIX = Primitive("cutmix", functools.partial(_run, _paste), random=True)
+_MIXUP = Primitive("mixup", functools.partial(_run, _blend), random=True, takes_tensors=True)
+_CUTMIX = Primitive("cutmix", functools.partial(_run, _paste), random=True, takes_tensors=True)

@@ -7,6 +7,7 @@ from typing import Any
 from feedline.image import checks
 from feedline.image.batches import Batch, Operation
 from feedline.image.checks import Size
+from feedline.kernels.backends import kernels
 
 
 def dilate(image: Any, size: Size) -> Any:
@@ -20,8 +21,7 @@ def erode(image: Any, size: Size) -> Any:
 
 
 def _extreme(batch: Batch, window: tuple[int, int], largest: bool) -> None:
-    from feedline.kernels.cpu import minmax
-
+    minmax = kernels("minmax", batch.images)
     minmax.extreme(batch.images, batch.out, window, largest)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from feedline.core.columns import Array, Column, Dense, Objects, Ragged, Selecti
 from feedline.core.draws import Draws
 from feedline.core.errors import DataError
 from feedline.core.keys import Keys
+from feedline.core.ownership import is_tensor
 from feedline.core.primitive import Params
 
 
@@ -61,7 +63,7 @@ def run_on_images(
             _on_element(
                 run,
                 element,
-                [_draws_of(each, row) for each in draws],
+                [draws_of(each, row) for each in draws],
                 {name: values[row : row + 1] for name, values in numbers.items()},
             )
             for row, element in enumerate(zip(*[column.rows() for column in pictures]))
@@ -81,10 +83,21 @@ def dense_arrays(columns: Sequence[Column]) -> list[Array]:
     return arrays if len(arrays) == len(columns) else []
 
 
-def _is_batch(value: Any) -> bool:
+def is_batch(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 4 or (value.ndim == 1 and value.dtype.hasobject)
-    return isinstance(value, list)
+    return isinstance(value, list) or (is_tensor(value) and value.ndim == 4)
+
+
+def holds_tensors(column: Column) -> bool:
+    if "torch" not in sys.modules or isinstance(column, Ragged):
+        return False
+    if isinstance(column, Dense):
+        first = next(column.array.flat, None) if column.array.dtype.hasobject else None
+    else:
+        first = next(iter(column.rows()), None)
+        first = next(iter(first), None) if is_batch(first) and _holds_objects(first) else first
+    return is_tensor(first)
 
 
 def _has_batches(column: Column) -> bool:
@@ -92,11 +105,11 @@ def _has_batches(column: Column) -> bool:
         return column.array.ndim == 5 or (column.array.ndim == 2 and column.array.dtype.hasobject)
     if isinstance(column, Ragged):
         return column.values.ndim == 4 or column.values.dtype.hasobject
-    return any(map(_is_batch, column.rows()))
+    return any(map(is_batch, column.rows()))
 
 
-def _check_mask_count(images: int, masks: Any) -> None:
-    if not isinstance(masks, np.ndarray | list) or getattr(masks, "ndim", 1) == 0 or len(masks) != images:
+def check_mask_count(images: int, masks: Any) -> None:
+    if not (isinstance(masks, list) or getattr(masks, "ndim", 0)) or len(masks) != images:
         raise ValueError(f"a batch of {images} images needs a batch of {images} masks")
 
 
@@ -105,7 +118,7 @@ def _on_dense_batches(
 ) -> list[Column]:
     leading = count, size = arrays[0].shape[:2]
     for masks in arrays[1:]:
-        _check_mask_count(size, masks[0])
+        check_mask_count(size, masks[0])
     rows = Rows(
         [Dense(array.reshape(count * size, *array.shape[2:])) for array in arrays],
         [each.per_row(size) for each in draws],
@@ -121,12 +134,12 @@ def _on_dense_batches(
 def _on_element(
     run: Run, values: Sequence[Any], draws: list[Draws], numbers: Mapping[str, Array]
 ) -> list[Any]:
-    if not _is_batch(values[0]):
+    if not is_batch(values[0]):
         rows = Rows([column_of([value]) for value in values], [each.per_element() for each in draws], numbers)
         return [column.rows()[0] for column in run(rows, None)]
     size = len(values[0])
     for masks in values[1:]:
-        _check_mask_count(size, masks)
+        check_mask_count(size, masks)
     rows = Rows(
         [Objects(list(value)) if _holds_objects(value) else Dense(value) for value in values],
         [each.per_row(size) for each in draws],
@@ -145,7 +158,7 @@ def _on_element(
 
 
 def _holds_objects(batch: Any) -> bool:
-    return isinstance(batch, list) or batch.dtype.hasobject
+    return isinstance(batch, list) or (isinstance(batch, np.ndarray) and batch.dtype.hasobject)
 
 
 def _as_batch(column: Column) -> Array:
@@ -155,7 +168,7 @@ def _as_batch(column: Column) -> Array:
     return column.array if isinstance(column, Dense) else object_array(column.rows())
 
 
-def _draws_of(draws: Draws, row: int) -> Draws:
+def draws_of(draws: Draws, row: int) -> Draws:
     one = slice(row, row + 1)
     return replace(
         draws, keys=draws.keys[one], row_keys=None if draws.row_keys is None else draws.row_keys[one]

@@ -25,6 +25,7 @@ class Decoding(NamedTuple):
     indices: bool
     orient: bool
     background: tuple[float, ...] | None
+    nvjpeg: bool = False
 
 
 class Resizing(NamedTuple):

@@ -12,6 +12,7 @@ from feedline.image import checks, colours, matrices
 from feedline.image.batches import Batch, Operation
 from feedline.image.warps import Fill, Outside, checked_outside, warp_batch
 from feedline.kernels import adjustments as kind
+from feedline.kernels.backends import kernels
 
 # The choices: five warps, and then the adjustments.
 _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE, _WARPS = range(6)
@@ -41,8 +42,7 @@ def trivial_augment(
 
 
 def _trivial_augment(batch: Batch, bins: int, p: float, outside: Outside) -> None:
-    from feedline.kernels.cpu import tones
-
+    tones = kernels("tones", batch.images)
     draws = batch.uniform(4)
     choices = np.where(draws[0] < p, (draws[1] * len(_KINDS)).astype(np.int64), _WARPS)
     strengths = np.floor(draws[2] * bins) / (bins - 1)

@@ -12,6 +12,7 @@ from feedline.core.primitive import Params, Primitive
 from feedline.image import chain, checks
 from feedline.image.batches import Batch, Form, Operation, Shape
 from feedline.image.steps import Chain, Scaling, Step
+from feedline.kernels.backends import kernels
 
 Layout = Literal["HWC", "CHW"]
 
@@ -80,8 +81,7 @@ class _Normalize(_Scale):
 
 
 def _rescale(batch: Batch) -> None:
-    from feedline.kernels.cpu import pointwise
-
+    pointwise = kernels("pointwise", batch.images)
     scales, offsets = batch.numbers["scale"].astype(np.float32), batch.numbers["offset"].astype(np.float32)
     pointwise.scale_and_shift(batch.images, batch.out, scales, offsets)
 
@@ -95,9 +95,8 @@ def _fuse_rescale(
 
 
 def _normalize(batch: Batch, step: _Normalize) -> None:
-    from feedline.kernels.cpu import pointwise
-
-    scaling = step.scaling(batch.images.shape[3], batch.images.dtype)
+    pointwise = kernels("pointwise", batch.images)
+    scaling = step.scaling(batch.images.shape[3], batch.dtype)
     pointwise.normalise(batch.images, batch.out, scaling.factors, scaling.planar)
 
 
@@ -108,10 +107,16 @@ def _normalized(shape: Shape, dtype: np.dtype[Any], step: _Normalize) -> Form:
 _RESCALE = Operation(
     "rescale",
     _rescale,
+    scales=True,
     dtypes=checks.SCALED,
     result=lambda shape, dtype: (shape, _FLOAT32),
     fuse=_fuse_rescale,
 )
 _NORMALIZE = Operation(
-    "normalize", _normalize, dtypes=checks.SCALED, result=_normalized, fuse=chain.fusing("normalize")
+    "normalize",
+    _normalize,
+    scales=True,
+    dtypes=checks.SCALED,
+    result=_normalized,
+    fuse=chain.fusing("normalize"),
 )

@@ -7,10 +7,12 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from feedline.core.columns import Array
+from feedline.core.tensors import numpy_dtype
 from feedline.image import checks, matrices
 from feedline.image.batches import Batch, Operation
 from feedline.image.checks import Range
 from feedline.image.matrices import Distribution
+from feedline.kernels.backends import kernels
 
 Fill = Literal["reflect", "edge", "constant"]
 
@@ -201,15 +203,14 @@ def _random_affine(batch: Batch, distribution: Distribution, p: float, outside: 
 
 
 def warp_batch(batch: Batch, inverses: Array, outside: Outside) -> None:
-    from feedline.kernels.cpu import warp
-
+    warp = kernels("warp", batch.images)
     if not np.abs(inverses).max() <= _LARGEST_ENTRY:
         raise ValueError("this warp shrinks or moves the image too far to sample it")
-    value = checks.storable("fill_value", outside.value, batch.images.dtype) if outside.value else 0
+    value = checks.storable("fill_value", outside.value, batch.dtype) if outside.value else 0
     warp.bilinear(batch.images, batch.out, inverses, outside.fill, float(value))
     if batch.masks is not None and batch.masks_out is not None:
         label = outside.mask_value
-        stored = None if label is None else checks.storable("mask_fill", label, batch.masks.dtype)
+        stored = None if label is None else checks.storable("mask_fill", label, numpy_dtype(batch.masks))
         warp.nearest(batch.masks, batch.masks_out, inverses, outside.fill, stored)
 
 

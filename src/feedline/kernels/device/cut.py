@@ -20,7 +20,10 @@ def cut(images: Tensor | Sequence[Tensor], frames: Array, fill: str, pixel: Arra
         return [cut(image[None], frame[None], fill, pixel)[0] for image, frame in zip(images, frames)]
     batch: Tensor = images
     sources = [_sources(frames[:, axis], fill) for axis in (0, 1)]
-    rows, columns = upload_array(sources[0][:, :, None], batch.device), upload_array(sources[1][:, None], batch.device)
+    rows, columns = (
+        upload_array(sources[0][:, :, None], batch.device),
+        upload_array(sources[1][:, None], batch.device),
+    )
     values = pixels_at(movable(batch), rows, columns)
     if min(sources[0].min(), sources[1].min()) < 0:
         outside = ((rows < 0) | (columns < 0))[..., None]

@@ -14,7 +14,11 @@ _SMALLEST_TAP = 1e-8
 
 
 def smooth(
-    images: Tensor, out: Tensor, down: tuple[float, ...], across: tuple[float, ...], own: list[Array] | None = None
+    images: Tensor,
+    out: Tensor,
+    down: tuple[float, ...],
+    across: tuple[float, ...],
+    own: list[Array] | None = None,
 ) -> None:
     """Taps go from the centre outwards. `own` holds others for both directions, with a row for each image."""
     values = images.float()

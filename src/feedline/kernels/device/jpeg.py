@@ -7,19 +7,22 @@ from typing import Any
 
 import torch
 
-from feedline.core.columns import Array
 from feedline.core.frameworks import require
 from feedline.core.tensors import Tensor
 
 
-def decode(files: Sequence[Array], device: Any) -> list[Tensor | None]:
+def decode(files: Sequence[bytes], device: Any) -> list[Tensor | None]:
     """HWC views of RGB images, with None for each file that the decoder refuses."""
     io = require("torchvision", "decode(nvjpeg=True)").io
     if device.type == "cuda":
         # The decoder writes from a stream of its own, into memory that this one may have just let go of.
         torch.cuda.current_stream(device).synchronize()
     try:
-        images = io.decode_jpeg([torch.from_numpy(file) for file in files], io.ImageReadMode.RGB, device)
+        images = io.decode_jpeg(
+            [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in files],
+            io.ImageReadMode.RGB,
+            device,
+        )
     except torch.OutOfMemoryError:
         raise
     except RuntimeError:

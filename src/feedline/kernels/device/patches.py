@@ -24,7 +24,9 @@ def _paste(source: Tensor, out: Tensor, boxes: Array) -> None:
     within = []
     for axis in (0, 1):
         beyond_corner = np.arange(out.shape[axis + 1]) - boxes[:, axis, None]
-        within.append(upload_array((beyond_corner >= 0) & (beyond_corner < boxes[:, axis + 2, None]), out.device))
+        within.append(
+            upload_array((beyond_corner >= 0) & (beyond_corner < boxes[:, axis + 2, None]), out.device)
+        )
     inside = within[0][:, :, None, None] & within[1][:, None, :, None]
     movable(out).copy_(torch.where(inside, source, movable(out)))
 

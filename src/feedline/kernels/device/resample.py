@@ -34,7 +34,9 @@ def resample(
     flat = first.new_empty(int(counts.sum()), dtype=tensors.torch_dtype(dtype))
     # As on the CPU, which follows Pillow.
     shrinks = frames[:, :, LENGTH] - frames[:, :, RESIZED]
-    down_first = (shrinks[:, 0] > np.maximum(0, 2 * shrinks[:, 1])) & (is_cubic and first.dtype == torch.uint8)
+    down_first = (shrinks[:, 0] > np.maximum(0, 2 * shrinks[:, 1])) & (
+        is_cubic and first.dtype == torch.uint8
+    )
 
     def shape(size: Array) -> list[int]:
         return [channels, *size.tolist()] if planar else [*size.tolist(), channels]
@@ -63,13 +65,17 @@ def resample(
 
 def _taps(axes: Array, is_cubic: bool, antialias: bool) -> tuple[Array, Array]:
     """Sources and weights, of shape (taps, images, results), from one axis of each frame."""
-    start, length, resized, offset, flipped = (axes[:, at, None] for at in (START, LENGTH, RESIZED, OFFSET, FLIPPED))
+    start, length, resized, offset, flipped = (
+        axes[:, at, None] for at in (START, LENGTH, RESIZED, OFFSET, FLIPPED)
+    )
     index = np.arange(axes[0, EXTENT])
     position, scale = offset + np.where(flipped, index[::-1], index), length / resized
     stretch = np.maximum(1.0, scale * antialias)
     reach, centre = stretch * (1 + is_cubic), (position + 0.5) * scale
     first = np.where(length == resized, position, np.maximum(0, (centre - reach + 0.5).astype(np.int64)))
-    last = np.where(length == resized, position + 1, np.minimum(length, (centre + reach + 0.5).astype(np.int64)))
+    last = np.where(
+        length == resized, position + 1, np.minimum(length, (centre + reach + 0.5).astype(np.int64))
+    )
     sources = first + np.arange((last - first).max())[:, None, None]
     x = np.abs((sources - centre + 0.5) * (1 / stretch))
     if is_cubic:
@@ -87,7 +93,9 @@ def _along(images: Tensor, axis: int, sources: Array, weights: Array) -> Tensor:
         weights = (weights * (1 << _FRACTION) + np.copysign(0.5, weights)).astype(np.int32)
     lines = images.transpose(1, axis)
     which = torch.arange(len(images), device=images.device)[:, None]
-    factors = upload_array(weights if in_bytes else weights.astype(np.float32), images.device)[..., None, None]
+    factors = upload_array(weights if in_bytes else weights.astype(np.float32), images.device)[
+        ..., None, None
+    ]
     total: Tensor = 1 << _FRACTION - 1 if in_bytes else 0
     for source, factor in zip(upload_array(sources, images.device), factors):
         total = total + lines[which, source] * factor

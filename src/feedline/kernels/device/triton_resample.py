@@ -155,7 +155,9 @@ def resample_batch(
     )
     outer_stride, inner_stride = tl.load(row + _STRIDES + outer), tl.load(row + _STRIDES + inner)
     corner = (outer_first * outer_stride + inner_first * inner_stride)[:, None]
-    source = tl.load(row + _ADDRESS).to(tl.pointer_type(STORED)) + corner + channel * tl.load(row + _STRIDES + 2)
+    source = (
+        tl.load(row + _ADDRESS).to(tl.pointer_type(STORED)) + corner + channel * tl.load(row + _STRIDES + 2)
+    )
 
     most_outer, most_inner = tl.max(outer_count), tl.max(inner_count)
     total, line = tl.zeros((BLOCK, LANES), SUMMED), tl.full((), 0, tl.int32)
@@ -174,6 +176,8 @@ def resample_batch(
     result = _narrow(total, IN_BYTES)
     if NORMALISES:
         scale = tl.load(factors + channel, mask=channel < CHANNELS)
-        result = result.to(tl.float32) * scale + tl.load(factors + CHANNELS + channel, mask=channel < CHANNELS)
+        result = result.to(tl.float32) * scale + tl.load(
+            factors + CHANNELS + channel, mask=channel < CHANNELS
+        )
     place = channel * size + pixel[:, None] if PLANAR else pixel[:, None] * CHANNELS + channel
     tl.store(out + tl.load(row + _TARGET) + place, result.to(out.dtype.element_ty), mask=is_real)

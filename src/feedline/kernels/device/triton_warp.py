@@ -93,7 +93,9 @@ def warp(
         lower = _mix(tl.load(below + channel), tl.load(below + right + channel), rightward)
         value = _mix(upper, lower, downward)
         if FILLS:
-            value = tl.where(cover > 0, cover * value, 0.0) + tl.where(cover < 1, (1 - cover) * fill_value, 0.0)
+            value = tl.where(cover > 0, cover * value, 0.0) + tl.where(
+                cover < 1, (1 - cover) * fill_value, 0.0
+            )
         if ROUNDS:
             value += 0.5
         target = out + first + pixel * CHANNELS + channel

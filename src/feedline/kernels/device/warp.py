@@ -36,7 +36,9 @@ def bilinear(images: Tensor, out: Tensor, matrices: Array, fill: str, fill_value
         overlaps = [(1 - beyond.abs()).clamp(min=0) for beyond in (wanted_x - x, wanted_y - y)]
         cover = (overlaps[0] * overlaps[1]).float()[..., None]
         # Selected, not weighted by zero, since either side may be NaN.
-        values = torch.where(cover > 0, cover * values, 0) + torch.where(cover < 1, (1 - cover) * fill_value, 0)
+        values = torch.where(cover > 0, cover * values, 0) + torch.where(
+            cover < 1, (1 - cover) * fill_value, 0
+        )
     store_rounded(out, values)
 
 
@@ -47,7 +49,9 @@ def nearest(masks: Tensor, out: Tensor, matrices: Array, fill: str, fill_value: 
     values = pixels_at(movable(masks), rows, columns)
     if fill == "constant" or fill_value is not None:
         outside = ((x - (width - 1) / 2).abs() > width / 2) | ((y - (height - 1) / 2).abs() > height / 2)
-        label = values.new_zeros(()) if fill_value is None else movable(upload_array(fill_value, masks.device))
+        label = (
+            values.new_zeros(()) if fill_value is None else movable(upload_array(fill_value, masks.device))
+        )
         values = torch.where(outside[..., None], label, values)
     movable(out).copy_(values)
 
