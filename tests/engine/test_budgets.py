@@ -42,11 +42,11 @@ def test_cgroup_v1_in_a_container_that_sees_only_its_own_group(cgroups):
 
 
 @pytest.mark.parametrize(
-    ("allowed", "ranks", "cores"), [(64, 1, 64), (64, 8, 8), (8, 8, 8), (4, 1, 4), (16, 4, 4)]
+    ("own", "launcher", "ranks", "cores"),
+    [(64, 64, 1, 64), (64, 64, 8, 8), (8, 64, 8, 8), (4, 64, 1, 4), (16, 16, 4, 4)],
 )
-def test_cores_follow_affinity_and_are_divided_among_ranks(cgroups, monkeypatch, allowed, ranks, cores):
+def test_cores_follow_affinity_and_are_divided_among_ranks(cgroups, monkeypatch, own, launcher, ranks, cores):
     cgroups("0::/\n", {"memory.max": "8000"})
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launcher if pid else own), raising=False)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     assert (budgets.default_cores(), budgets.default_memory()) == (cores, 2000 // ranks)

@@ -92,6 +92,7 @@ def make_effects():
         "global": count_global,
         "next": lambda x: x + next(counter),
         "buffer": reuse_buffer,
+        "view of a buffer": lambda x: (reuse_buffer(x)[:],)[0],
         "alias": write_through_alias,
         "out": lambda x: np.add(buffer, x, out=buffer),
         "positional out": lambda x: np.add(x, 1, buffer),

@@ -24,7 +24,7 @@ class Task:
 def simulate(cores, cost, consumer=0.0, may_wait=True, seconds=3.0, measured_from=2.0, capacity=None):
     """Rows a second, and the tuner. `cost(now)` is a row's CPU and waiting time; a server has `capacity`."""
     tuner, tasks, events, order = Tuner(cores, None, may_wait), deque(), [], itertools.count()
-    now, waiting_since, was_full, running, load, delivered = 0.0, 0.0, False, 0, 0.0, 0
+    now, waits, running, load, delivered = 0.0, True, 0, 0.0, 0
     while now < seconds:
         while running < tuner.workers and len(tasks) < tuner.depth:
             cpu, wait = map(sum, zip(*[cost(now) for _ in range(min(tuner.rows, 8))]))
@@ -34,18 +34,16 @@ def simulate(cores, cost, consumer=0.0, may_wait=True, seconds=3.0, measured_fro
             wall = (cpu + HANDOFF) * max(1, load / cores) + wait * max(1, running / (capacity or running))
             tasks.append(Task(tuner.rows, now, cpu + HANDOFF))
             heapq.heappush(events, (now + wall, next(order), tasks[-1], share))
-        was_full |= waiting_since is not None and running < tuner.workers
-        if waiting_since is not None and tasks[0].done:
-            if now > waiting_since:
-                tuner.saw_wait(now - waiting_since, was_full)
-            rows, waiting_since, was_full = tasks.popleft().rows, None, False
+        if waits and tasks[0].done:
+            rows, waits = tasks.popleft().rows, False
             delivered += rows * (now >= measured_from)
             tuner.saw_consumer(rows, rows * consumer)
             heapq.heappush(events, (now + rows * consumer, next(order), None, 0))
             continue
+        tuner.saw_time(now, events[0][0], running, waits, running < tuner.workers)
         now, _, task, share = heapq.heappop(events)
         if task is None:
-            waiting_since = now
+            waits = True
         else:
             task.done, running, load = True, running - 1, load - share
             tuner.saw_task(task.rows, 1000 * task.rows, task.start, now, task.cpu)
@@ -89,7 +87,7 @@ class TestReachesTheLimit:
     def test_of_a_server_without_flooding_it(self, cores):
         rate, tuner = simulate(cores, lambda now: (20e-6, 20e-3), capacity=20, seconds=6)
         assert rate > 0.9 * 20 / 20e-3
-        assert tuner.workers <= 128
+        assert tuner.workers <= 100
 
     def test_of_a_map_that_sleeps(self, cores):
         rate, _ = simulate(cores, lambda now: (20e-6, 50e-3))
@@ -99,6 +97,6 @@ class TestReachesTheLimit:
 def test_an_explicit_number_is_obeyed():
     tuner = Tuner(64, 3, may_wait=True)
     for step in range(1000):
-        tuner.saw_wait(0.01, False)
+        tuner.saw_time(step * 0.01, step * 0.01 + 0.01, 3, True, False)
         tuner.saw_task(1, 10, step * 0.01, step * 0.01 + 0.03, 0)
     assert tuner.workers == 3

@@ -206,10 +206,10 @@ class _Tracer(Scope):
         return any(s.primitive is NUMPY and not s.is_fresh and s.part == self.part for s in self.steps)
 
     def check_on_column(self, traced: Sequence[StandIn], params: Params, example: Any) -> None:
-        rows = 2 if max(value.example.size for value in traced) < 1 << 16 else 1
-        column = _on_example(
-            NUMPY.run, *[Dense(np.array([value.example] * rows)) for value in traced], **params
-        )
+        """A second line of defence, after the table of operations. Large values are not worth their copies."""
+        if max(example.size, *[value.example.size for value in traced]) > 1 << 16:
+            return
+        column = _on_example(NUMPY.run, *[Dense(np.array([value.example] * 2)) for value in traced], **params)
         found = np.asarray(column.rows()[-1])
         if (found.dtype, found.shape, found.tobytes()) != (example.dtype, example.shape, example.tobytes()):
             raise Untraceable(f"{params['operation'].name} gives another result on a column")

@@ -77,6 +77,23 @@ def detached(value: Any) -> Any:
     return value.clone() if is_tensor(value) else value
 
 
+def claimed(holder: Any, key: Any = 0) -> Any:
+    """`detached(holder[key])`, but with no copy of an array that nothing except `holder` can reach."""
+    kind = type(holder[key])
+    if kind in IMMUTABLE:
+        return holder[key]
+    # The two references are the holder's and the one that is being counted.
+    if sys.getrefcount(holder[key]) == 2:
+        value = holder[key]
+        if kind is tuple:
+            return tuple([claimed(value, index) for index in range(len(value))])
+        if kind is dict:
+            return {name: claimed(value, name) for name in value}
+        if kind is np.ndarray and value.ndim and value.flags.owndata and not value.dtype.hasobject:
+            return value
+    return detached(holder[key])
+
+
 def independent(value: Any) -> Any:
     """A copy of something that a source or a cache keeps, which no later edit can reach."""
     kind = type(value)

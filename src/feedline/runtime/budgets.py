@@ -20,10 +20,14 @@ CGROUP_ROOT, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def default_cores() -> int:
-    cores = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
-    # A rank that is pinned to its own cores has had its share cut out already.
-    return max(1, min(allowed, math.ceil(min(cores, _limits(_period())[0]) / ranks_on_host())))
+    own, ranks = _allowed_cores(0), ranks_on_host()
+    # A rank that is pinned to fewer cores than its launcher has had its share cut out already.
+    shared = max(own, _allowed_cores(os.getppid())) if ranks > 1 else own
+    return max(1, min(own, math.ceil(min(shared, _limits(_period())[0]) / ranks)))
+
+
+def _allowed_cores(process: int) -> int:
+    return len(os.sched_getaffinity(process)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_memory() -> int:

@@ -27,6 +27,7 @@ class Session:
         self.is_closed = False  # for threads that wait on something outside the pipeline
         # Bytes in each stage's window. Every stage writes only its own entry.
         self.window_bytes: dict[int, int] = {}
+        self._remembers = False
         self._threads: set[threading.Thread] = set()
 
     @cached_property
@@ -44,13 +45,13 @@ class Session:
 
     def memo_budget(self, root: Node) -> int:
         """Sets aside the part of the budget that `autotune` may fill with results."""
-        if any(isinstance(node, Prefetch) and node.remember for node in root.walk()):
-            self.window_bytes[0] = self.memory_budget // 2
-        return self.window_bytes.get(0, 0)
+        self._remembers = any(isinstance(node, Prefetch) and node.remember for node in root.walk())
+        return self.memory_budget // 2 if self._remembers else 0
 
     def has_memory_for(self, size: int) -> bool:
-        # The rest is for buffers waiting to be reused, and for what the consumer holds.
-        return sum(list(self.window_bytes.values())) + size <= self.memory_budget * 5 // 8
+        # The rest is for work in progress, buffers waiting to be reused, and what the consumer holds.
+        share = self.memory_budget // (4 if self._remembers else 2)
+        return sum(list(self.window_bytes.values())) + size <= share
 
     def start_thread(self, target: Callable[[], None]) -> None:
         def run() -> None:

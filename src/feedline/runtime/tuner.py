@@ -16,8 +16,12 @@ _FIRST_WORKERS = 4  # until it is known how large the results are
 _TASK_BYTES = 8 << 20
 # A chunk holds no more than the consumer uses in this time, so little is computed long before it is needed.
 _PACE_SECONDS = 0.05
+# A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
+_MOST_WAITING_ROWS = 512
 _SHORTEST_PERIOD = 0.05
 _STARVED = 0.02  # the share of its time for which the consumer may wait
+_LARGEST_STEP = 4.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _DEEPEST = 64  # tasks for each worker
 
 
@@ -30,9 +34,9 @@ class _Period:
     rows: int = 0
     wall: float = 0.0
     cpu: float = 0.0
-    busy: float = 0.0  # worker seconds, also of tasks that began earlier
+    busy: float = 0.0  # worker seconds
     waited: float = 0.0
-    stalled: bool = False  # the consumer waited while the window was full
+    stalled: float = 0.0  # of that, while the window was full
 
 
 class Tuner:
@@ -40,7 +44,7 @@ class Tuner:
         """`workers` is the user's number, if any. Work that `may_wait` can use more workers than cores."""
         self.cores, self.fixed, self.may_wait = cores, workers, may_wait
         self.most_workers = workers or (MOST_WORKERS if may_wait else cores)
-        self.most_rows = max(1, MOST_ROWS // fan_in)
+        self.most_rows = max(1, (_MOST_WAITING_ROWS if may_wait else MOST_ROWS) // fan_in)
         self.task_seconds = THREAD_TASK_SECONDS
         self.workers = workers or min(self.most_workers, _FIRST_WORKERS)
         self.rows = 1
@@ -52,8 +56,9 @@ class Tuner:
         self.is_starved = False  # the consumer waited, with the workers busy
         self.is_settling = True
         self._period: _Period | None = None
-        self._trial: tuple[int, float] | None = None  # the workers and rate before the last increase
-        self._ceiling, self._ceiling_until, self._patience = self.most_workers, 0.0, 1.0
+        self._trial: tuple[int, float] | None = None  # the workers and their rate before the last change
+        self._step, self._looks_down = _LARGEST_STEP, False
+        self._next_search, self._pause = 0.0, _FIRST_PAUSE
 
     @property
     def depth(self) -> int:
@@ -72,7 +77,7 @@ class Tuner:
         self.is_settling = True
         self.task_seconds = task_seconds or self.task_seconds
         if most_workers is not None:
-            self.most_workers = self._ceiling = self.fixed or most_workers
+            self.most_workers = self.fixed or most_workers
             self.workers = self.fixed or min(most_workers, self.cores)
 
     def saw_task(self, rows: int, size: int, start: float, end: float, cpu: float) -> None:
@@ -80,25 +85,29 @@ class Tuner:
         self.row_seconds = _smoothed(self.row_seconds, wall / rows, rows >= self.rows)
         self.row_bytes = max(size / rows, 0.8 * self.row_bytes)
         self._choose_rows(rows)
-        period = self._period = self._period or _Period(start)
-        period.busy += end - max(start, period.start)
-        if start >= period.start:
-            period.tasks += 1
-            period.rows += rows
-            period.wall += wall
-            period.cpu += cpu
-        if period.tasks >= self.workers + 1 and end - period.start >= _SHORTEST_PERIOD:
+        period = self._period
+        if period is None or start < period.start:  # it tells nothing about the present settings
+            return
+        period.tasks += 1
+        period.rows += rows
+        period.wall += wall
+        period.cpu += cpu
+        if period.tasks > self.workers and end - period.start >= _SHORTEST_PERIOD:
             self._review(period, end)
-            self._period = _Period(end)
+            # The first tasks of a trial meet no queue yet, and would flatter it.
+            self._period = _Period(end + (period.wall / period.tasks if self._trial else 0))
+
+    def saw_time(self, start: float, end: float, running: int, consumer_waits: bool, is_full: bool) -> None:
+        """The state of the window during a stretch in which it did not change."""
+        period = self._period = self._period or _Period(start)
+        seconds = max(0.0, end - max(start, period.start))
+        period.busy += running * seconds
+        period.waited += consumer_waits * seconds
+        period.stalled += (consumer_waits and is_full) * seconds
 
     def saw_consumer(self, rows: int, away: float) -> None:
         """The consumer came back after spending `away` seconds on so many rows."""
         self.consumer_seconds = _smoothed(self.consumer_seconds, away / max(1, rows), True)
-
-    def saw_wait(self, seconds: float, window_was_full: bool) -> None:
-        if self._period is not None:
-            self._period.waited += seconds
-            self._period.stalled |= window_was_full
 
     def _choose_rows(self, done: int) -> None:
         wanted = min(
@@ -111,40 +120,58 @@ class Tuner:
     def _review(self, period: _Period, now: float) -> None:
         seconds = now - period.start
         busy_workers = period.busy / seconds
-        starved = period.waited > _STARVED * seconds
-        saturated = busy_workers > 0.6 * self.workers
+        is_fed = period.waited < _STARVED * seconds
         cpu_share = min(1.0, period.cpu / max(period.wall, 1e-9))
-        self.cores_used, self.is_starved = busy_workers * cpu_share, starved and saturated
+        self.cores_used = busy_workers * cpu_share
+        self.is_starved = not is_fed and busy_workers > 0.7 * self.workers
         self.rate = busy_workers * period.rows / max(period.wall, 1e-9)
         self.is_settling = False
-        if starved and period.stalled:
+        if period.stalled > _STARVED * seconds:
             # One slow task held up those behind it, or the consumer comes in bursts.
             self.tasks_each = min(_DEEPEST, 2 * self.tasks_each)
         if self.fixed:
             return
-        rate = self.workers * period.rows / max(period.wall, 1e-9)
-        trial, self._trial = self._trial, None
-        if now > self._ceiling_until:
-            self._ceiling = self.most_workers
-        if trial is not None and rate < trial[1] * (1 + 0.15 * math.log2(self.workers / trial[0])):
-            # They only got in each other's way. Costs change, so try again later, ever less often.
-            self.workers = self._ceiling = trial[0]
-            self._ceiling_until, self._patience = now + self._patience, min(2 * self._patience, 8.0)
-        elif starved and saturated:
-            self._grow(rate, cpu_share, 1 - min(1.0, period.waited / seconds))
-        elif not starved and busy_workers * 1.3 < self.workers - 1:
+        # What they would give if all were busy, so that a full window does not count against them.
+        capacity = self.workers * period.rows / max(period.wall, 1e-9)
+        if self._trial is not None and not self._passed_trial(capacity, now):
+            return
+        if self.is_starved:
+            self._search(capacity, cpu_share, 1 - min(1.0, period.waited / seconds), now)
+        elif is_fed and busy_workers * 1.3 < self.workers - 1:
             self.workers = max(1, self.workers // 2, math.ceil(busy_workers * 1.3))
 
-    def _grow(self, rate: float, cpu_share: float, fed_share: float) -> None:
-        for_consumer = self.workers * 1.25 / max(fed_share, 0.01)
-        for_cores = self.cores / max(cpu_share, 1e-3)
-        if cpu_share * self.workers > 0.85 * self.cores:
-            for_cores = self.cores
-        wanted = min(math.ceil(for_consumer), round(for_cores), 4 * self.workers, self._ceiling)
-        if wanted > self.workers:
-            # Up to the budget, computing work needs no trial: a busy machine would only spoil it.
-            self._trial = (self.workers, rate) if wanted > self.cores else None
-            self.workers, self.is_settling = wanted, True
+    def _passed_trial(self, capacity: float, now: float) -> bool:
+        assert self._trial is not None
+        (workers, before), self._trial = self._trial, None
+        change = math.log2(self.workers / workers)
+        if capacity >= before * (1 + (0.12 if change > 0 else 0.05) * change):
+            self._pause = _FIRST_PAUSE
+            return True
+        self.workers = workers
+        if change > 0.7:
+            self._step = 2 ** (change / 2)
+        else:
+            # Costs change, so it looks again later, ever less often, and in the other direction first.
+            self._next_search, self._pause = now + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+            self._step, self._looks_down = _LARGEST_STEP, change > 0
+        return False
+
+    def _search(self, capacity: float, cpu_share: float, fed_share: float, now: float) -> None:
+        for_consumer = math.ceil(self.workers * 1.25 / max(fed_share, 0.01))
+        has_spare_cores = cpu_share * self.workers < 0.9 * self.cores
+        for_cores = round(1.1 * self.cores / max(cpu_share, 1e-3)) if has_spare_cores else self.cores
+        more = min(for_consumer, for_cores, math.ceil(self._step * self.workers), self.most_workers)
+        if self.workers < min(more, self.cores):
+            # Up to the budget no trial is needed, and a busy machine would only spoil one.
+            self.workers, self.is_settling = min(more, self.cores), True
+        elif now >= self._next_search:
+            fewer = max(self.cores, self.workers * 3 // 4)
+            wanted = (
+                more if more > self.workers and not (self._looks_down and fewer < self.workers) else fewer
+            )
+            if more > self.workers or self.workers > self.cores:
+                self._trial, self.is_settling = (self.workers, capacity), wanted > self.workers
+                self.workers = wanted
 
 
 def _smoothed(old: float, new: float, trusted: bool) -> float:

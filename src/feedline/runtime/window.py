@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+import weakref
 from collections import deque
 from dataclasses import dataclass
 from typing import Protocol
@@ -37,6 +38,7 @@ class Source(Cursor, Protocol):
 @dataclass(slots=True, eq=False)
 class _Task:
     size: int  # bytes: an estimate, until it is done
+    given_bytes: int = 0
     done: bool = False
     result: Chunk | None = None
     error: BaseException | None = None
@@ -55,7 +57,8 @@ class Window:
     def __init__(
         self, stage: Stage, source: Source, run: Run, session: Session, permit: threading.Semaphore | None
     ) -> None:
-        self._stage, self._source, self._run, self._session = stage, source, run, session
+        self._stage, self._source, self._session, self._turn = stage, source, session, run.turn
+        self._run = weakref.proxy(run)  # it owns the window
         self._permit = permit or contextlib.nullcontext()
         self._counters = session.meter.of(stage)
         self._learned = _learned(stage, session)
@@ -65,7 +68,8 @@ class Window:
         self._tasks: deque[_Task] = deque()
         self._bytes = 0
         self._threads = self._idle_threads = 0
-        self._threaded = self._ended = self._cancelled = self._full = False
+        self._threaded = self._ended = self._cancelled = self._full = self._consumer_waits = False
+        self._ticked = 0.0
         self._work_seconds = 0.0
         self._delivered = (0, 0.0)  # the rows last given to the consumer, and when
         self._input_turn = threading.Lock()
@@ -98,7 +102,7 @@ class Window:
             or (stage.requested if is_heavy is None else is_heavy)
             or self._work_seconds > _INLINE_SECONDS
         ):
-            self._threaded = True
+            self._threaded, self._ticked = True, time.perf_counter()
             self._tuner.restart()
             with self._has_room:
                 self._add_thread()
@@ -130,11 +134,7 @@ class Window:
             self._ended = True
             return None
         cpu = time.thread_time()
-        result = self._finish(
-            self._pool.run(chunk, self._run.turn)[0]
-            if self._stage.work.memo is not None
-            else self._stage.work.apply(chunk, self._run.turn)
-        )
+        result = self._finish(self._pool.run(chunk, self._turn)[0] if self._stage.work.steps else chunk)
         end = time.perf_counter()
         self._work_seconds += end - start
         if events == compiling.events():
@@ -163,15 +163,17 @@ class Window:
             raise first.error
         assert first.result is not None
         if first.deferred:
-            return self._finish(self._stage.work.apply(first.result, self._run.turn))
+            return self._finish(self._stage.work.apply(first.result, self._turn))
         return concatenate([task.result for task in tasks if task.result is not None])
 
     def _wait(self) -> None:
         start = time.perf_counter()
-        was_full = self._full
+        self._tick()
+        self._consumer_waits = True
         self._has_result.wait_for(self._can_deliver)
+        self._tick()
+        self._consumer_waits = False
         seconds = time.perf_counter() - start
-        self._tuner.saw_wait(seconds, was_full or self._full)
         self._counters.waited += seconds
         self._session.meter.excuse(seconds)
 
@@ -221,8 +223,9 @@ class Window:
             try:
                 with self._permit:
                     chunk = self._pull()
+                task.given_bytes = 0 if chunk is None else chunk.nbytes
             except BaseException as error:
-                task.error = error
+                task.error = None if self._cancelled else error
             self._enter(task, chunk)
         if chunk is not None:
             if self._stage.work.steps:
@@ -239,7 +242,9 @@ class Window:
         """False if this thread is not needed any more."""
         with self._has_room:
             while not (self._cancelled or self._ended or self._threads > self._pool.workers):
-                self._full = not self._fits_another()
+                if self._full == self._fits_another():
+                    self._tick()
+                    self._full = not self._full
                 if not self._full:
                     return True
                 self._has_room.wait()
@@ -280,8 +285,9 @@ class Window:
                 return
             self._tasks.append(task)
             if chunk is not None:
-                task.size = self._expected_bytes()
+                task.size = max(self._expected_bytes(), task.given_bytes * (1 + bool(self._stage.work.steps)))
                 self._account(task.size)
+                self._tick()
                 self._idle_threads -= 1
                 if not self._idle_threads and self._threads < self._pool.workers:
                     self._add_thread()
@@ -299,10 +305,10 @@ class Window:
             ):
                 task.result, task.deferred = chunk, True
             elif not self._cancelled:
-                result, cpu = self._pool.run(chunk, self._run.turn) if work.steps else (chunk, None)
+                result, cpu = self._pool.run(chunk, self._turn) if work.steps else (chunk, None)
                 task.result = self._finish(result)
         except BaseException as error:
-            task.error = error
+            task.error = None if self._cancelled else error
         return cpu
 
     def _finish(self, result: Chunk) -> Chunk:
@@ -310,8 +316,9 @@ class Window:
 
     def _complete(self, task: _Task, given: Chunk, start: float, cpu: float, is_clean: bool) -> None:
         result, end = task.result, time.perf_counter()
-        size = 0 if result is None else result.nbytes
+        size = 0 if result is None else task.given_bytes if result is given else result.nbytes
         with self._has_result:
+            self._tick()
             self._idle_threads += 1
             self._work_seconds += end - start
             if self._cancelled:
@@ -321,11 +328,17 @@ class Window:
             self._has_result.notify()
             if result is not None and is_clean and not task.deferred:
                 tuner, counters = self._tuner, self._counters
-                held = size if result is given else size + given.nbytes
+                held = size if result is given else size + task.given_bytes
                 tuner.saw_task(len(result), held, start, end, cpu)
                 self._has_room.notify()
                 counters.workers, counters.chunk_rows = self._pool.workers, tuner.rows
                 counters.executor, counters.holds_gil = self._pool.name, self._pool.holds_gil
+
+    def _tick(self) -> None:
+        """Tells the tuner about the time since the window's state last changed."""
+        start, self._ticked = self._ticked, time.perf_counter()
+        running = self._threads - self._idle_threads
+        self._tuner.saw_time(start, self._ticked, running, self._consumer_waits, self._full)
 
     def _account(self, change: int) -> None:
         self._bytes += change
