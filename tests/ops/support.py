@@ -23,7 +23,8 @@ def plain(value):
         return {name: plain(child) for name, child in value.items()}
     if hasattr(value, "as_numpy_iterator"):
         return ["dataset", *map(plain, value)]
-    array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+    value = value.numpy() if hasattr(value, "numpy") else value
+    array = np.asarray(value)
     if array.dtype.kind in "OSU":
         return value if isinstance(value, bytes | str) else array.tolist()
     return f"{array.dtype}{list(array.shape)} {array.tolist()}"

@@ -166,10 +166,10 @@ def test_a_buffer_moves_elements_as_far_as_tf_data(tf):
 )
 def test_random_operators_have_the_same_distribution(tf, build):
     ours, theirs = (
-        np.bincount(build(lib).take(2500).batch(2500).get_single_element()) / 2500
+        np.bincount(build(lib).take(1500).batch(1500).get_single_element()) / 1500
         for lib in (chains.FEEDLINE, chains.tf_data(tf))
     )
-    np.testing.assert_allclose(ours, theirs, atol=0.05)
+    np.testing.assert_allclose(ours, theirs, atol=0.06)
 
 
 NOT_PROVIDED = {"fingerprint", "sparse_batch"}

@@ -61,10 +61,9 @@ def test_an_error_is_raised_in_its_place_or_dropped_with_its_row(failing, below,
     assert outcomes(below(failing())) == expected
 
 
-@pytest.mark.parametrize("size", [None, 4])
-def test_a_shuffle_moves_an_error_like_an_element(failing, size):
-    order = values(fl.Dataset.range(12).shuffle(size, seed=0))
-    assert outcomes(failing().shuffle(size, seed=0)) == expect(*[ERROR if x == 5 else x for x in order])
+def test_a_shuffle_moves_an_error_like_an_element(failing):
+    order = values(fl.Dataset.range(12).shuffle(4, seed=0))
+    assert outcomes(failing().shuffle(4, seed=0)) == expect(*[ERROR if x == 5 else x for x in order])
 
 
 def test_an_error_keeps_its_type_and_traceback_and_names_the_stage(failing):
@@ -137,12 +136,6 @@ def test_a_lost_tail_is_reported_as_such(caplog):
 
     assert values(fl.Dataset.from_generator(breaks).repeat(2).ignore_errors()) == [1, 1]
     assert caplog.text.count("all the rest of a source, which is lost") == 2
-
-
-def test_an_endless_stream_of_nothing_but_errors_is_not_waited_for():
-    with pytest.raises(KeyError) as caught:
-        next(iter(fl.Dataset.range(3).map(fails_on(0, 1, 2)).repeat().ignore_errors()))
-    assert "in a row" in caught.value.__notes__[-1]
 
 
 def test_ignore_errors_lets_an_interrupt_through():

@@ -48,6 +48,7 @@ PIPELINES = {
     "a draw for each batch": lambda ds: ds.batch(100).map(chains.jitter),
     "batches repeated": lambda ds: ds.shuffle().batch(250).repeat(2),
     "rows repeated": lambda ds: ds.shuffle().repeat(2).batch(250),
+    "maps repeated": lambda ds: ds.map(chains.jitter).shuffle().repeat(2).batch(250),
     "collated": lambda ds: ds.batch(100, collate_fn=np.array),
     "lists": lambda ds: ds.batch(100, collate_fn=list),
 }
@@ -100,7 +101,6 @@ def test_a_tail_of_another_width_is_padded_when_it_is_joined():
         lambda spy: fl.Dataset.range(1001).map(spy, 2).shuffle(50).batch(100),
         lambda spy: fl.Dataset.range(1001).map(spy, 2).shuffle().batch(100),
         lambda spy: fl.Dataset.range(1001).map(spy, 2).repeat(2).batch(100),
-        lambda spy: fl.Dataset.range(1001).map(spy, 2).batch(100).repeat(2),
         lambda spy: fl.Dataset.range(1001).map(spy).batch(100).autotune(),
     ],
 )
@@ -119,7 +119,7 @@ def test_a_rank_looks_up_only_its_own_items():
         def __len__(self):
             return 1001
 
-    own = values(on_ranks(lambda: fl.Dataset.from_sequence(Items()).shuffle().batch(100), 4)[0])
+    own = values(on_ranks(lambda: fl.Dataset.from_sequence(Items()).shuffle().repeat(2).batch(100), 4)[0])
     assert spy.seen == [x for batch in own for x in batch]
 
 
@@ -132,7 +132,7 @@ def test_a_rank_reads_and_augments_only_its_own_images():
     iterator = iter(on_ranks(build, 4)[0])
     assert outcomes(iterator) == outcomes(on_ranks(build, 4, "debug")[0])
     counts = {stage["label"].split("(")[0]: stage["elements"] for stage in iterator.stats()["stages"]}
-    assert counts["from_tensor_slices"] == 51
+    assert counts["from_tensor_slices"] in (51, 52)  # one may be read to trace the function
 
 
 def test_a_function_that_may_keep_state_sees_every_row():

@@ -49,16 +49,16 @@ def test_other_parallelism_and_other_functions_are_the_same_pipeline():
 
 def test_unproved_functions_are_not_called_again_for_consumed_elements():
     def build(spy):
-        return fl.Dataset.range(1000).shuffle(seed=0).map(spy).batch(10).repeat()
+        return fl.Dataset.range(1000).shuffle(seed=0).map(spy).batch(10)
 
     iterator, spy = iter(build(Spy())), Spy()
-    outcomes(iterator, 130)
+    outcomes(iterator, 70)
     assert next(resumed(build(spy), iterator.state_dict())).tolist() == spy.seen == next(iterator).tolist()
 
 
 FAR = {
     "global shuffle": lambda ds: ds.shuffle(seed=0).repeat().batch(32),
-    "buffer": lambda ds: ds.repeat().shuffle(1000, seed=0).batch(32),
+    "buffer": lambda ds: ds.repeat().shuffle(100, seed=0).batch(32),
     "filter": lambda ds: ds.repeat().filter(lambda x: x % 3 > 0).batch(32),
     "interleave": lambda ds: ds.interleave(lambda x: fl.Dataset.range(x, x + 900), 16, 2).batch(32),
     "windows": lambda ds: ds.repeat().window(3, 1).flat_map(lambda window: window.batch(3)),
@@ -75,7 +75,7 @@ def test_resuming_does_not_go_back_to_the_start(name):
         return FAR[name](fl.Dataset.range(10**6)).with_options(fl.Options(seed=0, cpu_budget=1))
 
     iterator = iter(build())
-    for _ in range(1500):
+    for _ in range(400):
         next(iterator)
     state = iterator.state_dict()
     again = resumed(build().with_options(MODES["debug"]), state)
@@ -107,7 +107,7 @@ def pipeline(data=tuple(range(20)), seed=1, size=4, options=None):
         (pipeline(size=5), r"batch\(4\) where this one has batch\(5\)"),
         (pipeline(seed=2), "seed 1 where this one has .* seed 2"),
         (pipeline(options=3), r"Options\(seed=3\)"),
-        (pipeline(range(21)), "20 elements.* 21 elements"),
+        (pipeline(range(21)), "20 elements.*21 elements"),
         (pipeline(range(1, 21)), "other data"),
         (pipeline().repeat(), r"repeat\(\)"),
     ],

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from feedline.compiler.rules import fuse
 from feedline.compiler.stages import Fetch, Indices, beside
 from feedline.compiler.tracer import BadExample, trace
 from feedline.core.chunk import Chunk
-from feedline.core.node import Node
+from feedline.core.node import Node, rewrite
 from feedline.ops.batch import Batch
+from feedline.ops.combine import Concatenate, Zip
 from feedline.ops.map import Map
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.rank import JoinTail, OwnRows, Share, Steps
+from feedline.ops.repeat import Repeat
 from feedline.ops.stacking import Stacker
 
 # Computes a pure node's first element. It takes the runtime, which the compiler does not know.
@@ -29,17 +32,31 @@ def compute_own_rows(node: Node, first_row: FirstRow) -> Node | None:
     if not _works_row_by_row(batch, after, first_row):
         return None
     size = len(range(node.rank, batch.size, node.world))
-    by_position = source.seekable and source.pure
+    by_position = _can_fetch(source) and _runs_one_way(source)
     rows: Node = Indices(source, **beside(steps)) if by_position else source
     rows = own = OwnRows(
         steps.changed(input=rows, of_batch=batch), node.rank, node.world, size, **beside(node)
     )
     if by_position:
-        rows = Fetch(rows, source, **beside(source))
+        rows = Fetch(rows, rewrite(source, fuse), **beside(source))
     own_batch = batch.changed(size=size, drop_remainder=False)
     for operator in [*before, own_batch, *after]:
         rows = operator.with_inputs([rows])
     return JoinTail(rows, own.longer_steps, **beside(node))
+
+
+def _can_fetch(node: Node) -> bool:
+    """Whether any rows of it can be had without computing the others."""
+    if node.seekable and node.pure:
+        return True
+    passes_positions = node.skippable or node.picks_rows or isinstance(node, Concatenate | Repeat | Zip)
+    return passes_positions and node.indexable and all(map(_can_fetch, node.inputs))
+
+
+def _runs_one_way(node: Node) -> bool:
+    """One fetch runs all its unproved functions, so they must be all parallel or all serial."""
+    nodes = list(node.walk())
+    return all(n.reads_ahead for n in nodes if n.has_effects) or not any(n.reads_ahead for n in nodes)
 
 
 def _skippable_above(node: Node) -> tuple[list[Node], Node]:

@@ -17,6 +17,12 @@ class Failure:
     lost_tail: bool = False  # it stands for all that was left of a file or a generator
     _explained: bool = False
 
+    def __post_init__(self) -> None:
+        if isinstance(self.error, StopIteration):
+            # Raised from `next`, it would look like the end of the data.
+            cause, self.error = self.error, RuntimeError("a function raised StopIteration")
+            self.error.__cause__ = cause
+
     def explained(self) -> Exception:
         """The error, with where it happened added."""
         error = self.error

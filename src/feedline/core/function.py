@@ -92,10 +92,6 @@ class ElementScope(Scope):
         return Draws(seed, self.chunk.keys[self.row : self.row + 1], row_keys)
 
     def failure(self, error: Exception) -> Failure:
-        if isinstance(error, StopIteration):
-            # Raised from `next`, it would look like the end of the data.
-            cause, error = error, RuntimeError("a function raised StopIteration")
-            error.__cause__ = cause
         members, origin = self._members(), self.chunk.tags[self.row, ORIGIN]
         if isinstance(error, DataError):
             read_in_row, path = self.last_read

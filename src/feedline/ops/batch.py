@@ -85,6 +85,7 @@ def batch_length(batch: Any) -> int:
 @node_class
 class Unbatch(Unary):
     name = "unbatch"
+    decides_by_value = True
     resume = Resume.MARK
 
     def length(self, scan: bool = False) -> Length:

@@ -145,7 +145,7 @@ class IgnoreErrors(Unary):
     most: int | None
 
     name = "ignore_errors"
-    keeps_values = True
+    keeps_values = decides_by_value = True
     resume = Resume.MARK
 
     def stream(self, run: Run) -> Iterator[Chunk]:

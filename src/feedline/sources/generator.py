@@ -88,12 +88,7 @@ class Generator(Node):
                     yield Failure(error, str(self), position)
                 position += 1
         except Exception as error:
-            cause = (
-                RuntimeError("the generator raised StopIteration")
-                if isinstance(error, StopIteration)
-                else error
-            )
-            yield Failure(cause, str(self), position, lost_tail=True)
+            yield Failure(error, str(self), position, lost_tail=True)
 
     def _differs(self, how: str) -> ValueError:
         return ValueError(f"cannot resume: {self} {how} when the state was saved")
