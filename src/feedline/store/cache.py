@@ -145,7 +145,9 @@ class _Fill:
         self.cache, self.source, self.run, self.waits = cache, source, run, waits
         self.place = start, run.mark if start else None
         self.length = source.length()
-        self.seen, self.started = Witness(current_witness.get()), time.time()
+        # A function may have read a file once and for all in an earlier pass that was dropped.
+        files = cache.notes.setdefault("files", set()) if cache.place else set()
+        self.seen, self.started = Witness(current_witness.get(), files), time.time()
         self.cursor: Cursor | None = None
         self.writer: Writer | None = None
         self.progress = Progress(cache.place, self.length, waits) if cache.place else None

@@ -296,6 +296,9 @@ class _Digester:
             elif instruction.opname == "IMPORT_NAME":
                 level, names = (each.argval for each in instructions[index - 2 : index])
                 yield self._imported(instruction.argval, names or (), level, space)
+                # Its attributes are looked up on a local variable, which is not followed.
+                for name in filter(_UNSEEN.match, [f"{instruction.argval}.{each}" for each in code.co_names]):
+                    yield self._library(name)
 
     def _reached(self, value: Any, reference: Reference) -> bytes:
         """Only the attribute that is named, so that `args.size` does not bring in `args.learning_rate`."""
@@ -330,7 +333,6 @@ class _Digester:
             return b"absent"
         if not names:
             if not _is_users(top):
-                # Its attributes are looked up on a local variable, which is not followed.
                 return self._library(name)
             return self.digest((top, sys.modules[name]))
         return self.digest([getattr(top, each, None) for each in names])

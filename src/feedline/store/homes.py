@@ -116,7 +116,7 @@ class FileHome:
 
         before, after = self.fingerprint, fingerprint(self.source, self.version)
         changed = [part for part, later in zip(before.parts, after.parts) if part.digest != later.digest]
-        stamps = stamp_files(sorted(seen.files), started)
+        stamps = stamp_files(sorted(seen.files.copy()), started)
         if edited := stamps.changed or [part.label for part in changed if not part.has_effects]:
             _log.warning("%s is not kept, since %s changed while it was written", self.title, edited[0])
             self.table = writer.table({})

@@ -139,6 +139,7 @@ class Draft:
         self._flush()
         os.fsync(self._file.fileno())
         os.replace(self._name, self.path)
+        self._remove_abandoned()
         return os.fstat(self._file.fileno())
 
     def close(self) -> None:
