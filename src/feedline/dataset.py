@@ -347,6 +347,11 @@ class Dataset(Pipeline):
         self, log_warning: bool = False, name: str | None = None, *, limit: int | None = None
     ) -> Dataset:
         """Skips, counts and logs the elements that are errors. After `limit` of them in a pass, it raises."""
+        if share := next((node for node in self._node.walk() if isinstance(node, Share)), None):
+            raise ValueError(
+                f"below {share}, ignore_errors would make the ranks take different numbers of steps: "
+                "put it above batch"
+            )
         return self._then(IgnoreErrors(self._node, log_warning, optional_number("limit", limit, 0)))
 
     # Batches and groups.
