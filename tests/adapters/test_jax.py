@@ -19,7 +19,9 @@ def test_the_next_batch_is_sent_before_it_is_asked_for():
 
 def test_batches_that_are_held_do_not_change():
     def build():
-        return fl.Dataset.range(40).map(lambda x: x.astype(np.float32) + np.zeros(1 << 14, np.float32)).batch(4)
+        return (
+            fl.Dataset.range(40).map(lambda x: x.astype(np.float32) + np.zeros(1 << 14, np.float32)).batch(4)
+        )
 
     held = list(build().to_jax())
     assert all(np.array_equal(ours, theirs) for ours, theirs in zip(held, build(), strict=True))
@@ -44,7 +46,9 @@ def test_tensors_cross_by_dlpack():
     dataset = fl.Dataset.range(1).to_device("cpu").map(note).map(lambda t: t, num_parallel_calls=1)
     with pytest.MonkeyPatch.context() as patch:
         export = torch.Tensor.__dlpack__
-        patch.setattr(torch.Tensor, "__dlpack__", lambda t, **k: addresses.append(t.data_ptr()) or export(t, **k))
+        patch.setattr(
+            torch.Tensor, "__dlpack__", lambda t, **k: addresses.append(t.data_ptr()) or export(t, **k)
+        )
         [array] = dataset.to_jax()
     assert addresses == [array.unsafe_buffer_pointer()]
 

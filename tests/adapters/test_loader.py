@@ -121,4 +121,6 @@ for call in ds.to_torch, ds.to_jax, ds.to_tf, ds.to_keras, lambda: ds.to_device(
         print(str(error).rpartition("pip install ")[2])
 """
     said = python("-c", WITHOUT.format(["torch", "jax", "tensorflow", "keras"]) + script)
-    assert said.split() == [f"'feedline[{name}]'" for name in ("torch", "jax", "tensorflow", "keras", "torch")]
+    assert said.split() == [
+        f"'feedline[{name}]'" for name in ("torch", "jax", "tensorflow", "keras", "torch")
+    ]

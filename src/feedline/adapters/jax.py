@@ -23,7 +23,7 @@ class JaxLoader(Loader):
         for leaf in tree.leaves(sharding):
             if leaf is not None and not isinstance(leaf, jax.sharding.Sharding | jax.Device):
                 raise TypeError(
-                    "sharding must be a jax.Device, a Sharding such as NamedSharding(mesh, PartitionSpec(...)), "
+                    "sharding must be a jax.Device, a Sharding such as NamedSharding(mesh, spec), "
                     f"or tuples and dicts of them, not {type(leaf).__name__}"
                 )
         self._sharding, self._prefetch = sharding, prefetch

@@ -16,6 +16,8 @@ from feedline.runtime.iterator import DatasetIterator
 class TorchLoader(Loader, IterableDataset):  # type: ignore[misc]
     """Stands where a `DataLoader` would."""
 
+    batch_sampler = None  # Lightning reads it from whatever has a `sampler`
+
     def __iter__(self) -> Iterator[Any]:
         if get_worker_info() is not None:
             raise RuntimeError(

@@ -59,7 +59,7 @@ def _postponing(node: Node) -> Node:
 
 @node_class
 class _Passing(Unary):
-    """Hands on one element at a time. To the stager it has effects, which keeps it on the thread meant for it."""
+    """Hands on one element at a time. It claims effects, so that the stager leaves it on its thread."""
 
     resume = Resume.SEEK
     is_plumbing = True

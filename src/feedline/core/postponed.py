@@ -19,7 +19,7 @@ class Tail(Protocol):
 
 @dataclass(slots=True, eq=False)
 class Postponed(Column):
-    """`to_device` copies `values` and finishes them there. To anything else, its rows are the finished ones."""
+    """`to_device` copies `values` and finishes them there. Anything else gets finished rows."""
 
     values: Array
     tail: Tail
