@@ -11,7 +11,7 @@ import numpy as np
 
 import feedline as fl
 
-SCALAR, VECTOR, PAIR, RECORD, MATRIX = "scalar", "vector", "pair", "record", "matrix"
+SCALAR, VECTOR, PAIR, RECORD, MATRIX, LARGE = "scalar", "vector", "pair", "record", "matrix", "large"
 ANY = SAME = None
 
 FEEDLINE = SimpleNamespace(
@@ -189,6 +189,29 @@ STEPS = {
         lambda ds, lib, r: ds.padded_batch(size(r), [None], r.choice([None, np.int64(7)]), flag(r)),
     ),
     "bucket_by_sequence_length": (VECTOR, MATRIX, bucket),
+    "enlarge": (SCALAR, LARGE, lambda ds, lib, r: ds.map(lambda x: x + lib.arange(4100, dtype=np.int64))),
+    "shrink": (LARGE, SCALAR, lambda ds, lib, r: ds.map(lambda x: x[0] + x[-1] % 5)),
+    "large windows": (LARGE, SAME, lambda ds, lib, r: window(ds, lib, r).flat_map(lambda w: w)),
+    "large batches in turn": (
+        LARGE,
+        SAME,
+        lambda ds, lib, r: interleave(ds.batch(size(r)), lib.Dataset.from_tensor_slices, r),
+    ),
+    "large ones twice": (
+        LARGE,
+        SAME,
+        lambda ds, lib, r: ds.flat_map(lambda x: lib.Dataset.from_tensors(x).repeat(2)),
+    ),
+    "choose large ones": (
+        LARGE,
+        SAME,
+        lambda ds, lib, r: lib.Dataset.choose_from_datasets([ds, ds], lib.Dataset.range(2).repeat()),
+    ),
+    "group large ones": (
+        LARGE,
+        SAME,
+        lambda ds, lib, r: ds.group_by_window(lambda x: x[0] % 2, lambda _, w: w.repeat(2), size(r)),
+    ),
     "unbatch matrices": (MATRIX, VECTOR, lambda ds, lib, r: ds.unbatch()),
 }
 
@@ -213,6 +236,11 @@ def jitter(x):
     return x + fl.random.integers(0, 40)
 
 
+def add_in_place(x):
+    x += 1
+    return x
+
+
 # What tf.data lacks, draws otherwise, or does not go on after.
 OWN_STEPS = {
     "shuffle": (ANY, SAME, lambda ds, lib, r: ds.shuffle(size(r), r.choice([None, 3]), flag(r))),
@@ -222,6 +250,9 @@ OWN_STEPS = {
     "augment": (SCALAR, SAME, lambda ds, lib, r: ds.map(jitter, workers(r))),
     "unproved augment": (SCALAR, SAME, lambda ds, lib, r: ds.map(unproved(jitter), workers(r))),
     "augment batches": (VECTOR, SAME, lambda ds, lib, r: ds.map(jitter)),
+    "edit": (VECTOR, SAME, lambda ds, lib, r: ds.map(add_in_place)),
+    "edit large ones": (LARGE, SAME, lambda ds, lib, r: ds.map(unproved(add_in_place))),
+    "ragged_batch": (VECTOR, SAME, lambda ds, lib, r: ds.ragged_batch(size(r)).unbatch()),
     "random filter": (SCALAR, SAME, lambda ds, lib, r: ds.filter(lambda x: fl.random.uniform() < 0.8)),
     "fail": (SCALAR, SAME, lambda ds, lib, r: ds.map(sometimes_fails, workers(r))),
     "shuffle inside": (
@@ -250,7 +281,13 @@ OWN_STEPS = {
 ALL_STEPS = STEPS | OWN_STEPS
 _DRAW_PER_ELEMENT = {"augment", "unproved augment", "augment batches", "random filter", "shuffle inside"}
 # Steps that bring scalars to each other kind.
-_WAY_TO = {VECTOR: ["batch"], PAIR: ["enumerate"], RECORD: ["zip a dict"], MATRIX: ["spread", "padded_batch"]}
+_WAY_TO = {
+    LARGE: ["enlarge"],
+    VECTOR: ["batch"],
+    PAIR: ["enumerate"],
+    RECORD: ["zip a dict"],
+    MATRIX: ["spread", "padded_batch"],
+}
 
 
 def names_for(seed, steps, longest=6):

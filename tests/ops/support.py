@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import zlib
 
 import numpy as np
 
 import feedline as fl
+from feedline.core import tree
 
 MODES = {
     "default": fl.Options(debug=False),
@@ -26,8 +28,18 @@ def plain(value):
     value = value.numpy() if hasattr(value, "numpy") else value
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
-        return value if isinstance(value, bytes | str) else array.tolist()
-    return f"{array.dtype}{list(array.shape)} {array.tolist()}"
+        return list(map(plain, value)) if array.ndim else value
+    contents = array.tolist() if array.size < 1000 else zlib.crc32(array.tobytes())
+    return f"{array.dtype}{list(array.shape)} {contents}"
+
+
+def scribble(element):
+    """Overwrites an element's arrays. They are the consumer's own, so no other element may change."""
+    for leaf in tree.leaves(element):
+        if isinstance(leaf, np.ndarray) and leaf.dtype.hasobject:
+            scribble(tuple(leaf.flat))
+        if isinstance(leaf, np.ndarray):
+            leaf[...] = 77
 
 
 def outcomes(elements, most=None):
@@ -35,7 +47,9 @@ def outcomes(elements, most=None):
     iterator, found = iter(elements), []
     for _ in itertools.count() if most is None else range(most):
         try:
-            found.append(plain(next(iterator)))
+            element = next(iterator)
+            found.append(plain(element))
+            scribble(element)
         except StopIteration:
             break
         except Exception as error:

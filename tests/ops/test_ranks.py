@@ -208,6 +208,11 @@ def test_an_error_takes_one_step_on_every_rank(mode):
     assert [steps[2] for steps in found] == ["int64[3] [8, 9, 10]", "int64[2] [11, 12]"]
 
 
+def test_a_rank_cannot_drop_a_step_by_itself():
+    with pytest.raises(ValueError, match="put it above batch"):
+        fl.Dataset.range(8).batch(4).for_rank(0, 2).prefetch().ignore_errors()
+
+
 @pytest.mark.parametrize("part", [lambda ds: ds.batch(4).for_rank(0, 2), lambda ds: ds.shard(2, 0)])
 @pytest.mark.parametrize(
     ("above", "reason"),
