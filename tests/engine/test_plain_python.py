@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import colorsys
 import dataclasses
 import functools
 import itertools
@@ -153,6 +154,55 @@ def test_unproved_functions_take_one_element_through_all_of_them_on_the_calling_
         )
     assert [entry[:2] for entry in log] == [*expected, ("train", 5)]
     assert {entry[2] for entry in log} == {threading.get_ident()}
+
+
+def test_a_pure_function_keeps_in_step_with_one_that_changes_what_it_reads():
+    state, total = {"seen": 0}, 0
+
+    def count(x):
+        nonlocal total
+        state["seen"] += 1
+        total += 1
+        return x
+
+    for read in (lambda x: x * 0 + state["seen"], lambda x: x * 0 + total):
+        state["seen"] = total = 0
+        assert np.concatenate(list(fl.Dataset.range(500).map(read).map(count).batch(50))).tolist() == list(
+            range(500)
+        )
+
+
+def test_pure_work_below_a_generator_is_shared_among_threads_without_reading_ahead(monkeypatch):
+    monkeypatch.setattr("feedline.compiler.program._SHARE_SECONDS", 1e-9)
+    made = []
+
+    def rows():
+        for row in ROWS:
+            made.append(row)
+            yield row
+
+    dataset = fl.Dataset.from_generator(rows).map(lambda x: x * fl.random.uniform()).batch(10)
+    dataset = dataset.with_options(fl.Options(cpu_budget=3))
+    for number, _ in enumerate(dataset, 1):
+        assert len(made) == 10 * number
+        helpers = [thread for thread in threading.enumerate() if thread.name.startswith("feedline-helper")]
+    assert helpers
+    assert_same_stream(dataset)
+
+
+def test_a_function_of_an_installed_package_passes_the_same_proof():
+    assert prove(lambda x: colorsys.rgb_to_yiq(x, x, x)).pure
+    assert prove(lambda x: logging.info(x)).unproved == "it calls logging.info"
+    assert prove(lambda x: logging.info(x)).stays_home is None
+
+
+def test_an_object_that_counts_its_calls_stays_in_this_process():
+    class Counting:
+        def __call__(self, x):
+            self.calls += 1
+            return x
+
+    assert prove(Counting()).stays_home == "it changes self"
 
 
 def test_time_is_not_frozen():

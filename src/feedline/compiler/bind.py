@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from feedline.core.draws import Seed
 from feedline.core.function import Proof
 from feedline.core.node import Calling, Node
 from feedline.core.options import Options
+from feedline.sources.generator import Generator
 
 # Far above any count of turns, so that an operator that stands twice in a pipeline never repeats itself.
 _OCCURRENCE_SHIFT = 200
@@ -63,6 +64,7 @@ def bind(root: Node, options: Options, saved: Sequence[Sequence[int]] | None = N
     """With `saved` seeds, the pass is the one that they came from, and later passes go on from it."""
     binder = _Binder(options, saved=saved)
     for node, below in _walk(root, _Below()):
+        binder.written |= _written_by(node)
         if node.dice is not None:
             _obey_set_epoch(node.dice, _counter(node.dice, below))
     return Binding(binder.bind(root, _Below(), Counter()), binder.uses)
@@ -87,6 +89,27 @@ def proof_of(node: Calling) -> Proof:
     proof: Proof | None = node.notes.get("proof")
     if proof is None or not proof.holds():
         proof = node.notes["proof"] = prove(node.function, node.makes_datasets)
+    return proof
+
+
+def _written_by(node: Node) -> set[Hashable]:
+    if isinstance(node, Calling):
+        return proof_of(node).written
+    if isinstance(node, Generator) and "written" not in node.notes:
+        node.notes["written"] = prove(node.function).written
+    return node.notes.get("written", set())  # type: ignore[no-any-return]
+
+
+def _proof_in_place(node: Calling, source: Node, written: set[Hashable]) -> Proof:
+    """A function that is pure by itself may still not be where it stands."""
+    proof = proof_of(node)
+    if not proof.pure or node.built_in:
+        return proof
+    if source.pure and not source.plain:
+        return Proof("its input holds objects that are not plain data")
+    if not written.isdisjoint(proof.read):
+        reason = "it reads something that another function of the pipeline changes"
+        return Proof(reason, stays_home=reason)
     return proof
 
 
@@ -118,6 +141,7 @@ class _Binder:
     outer: Seed | None = None
     uses: list[_Use] = field(default_factory=list)
     ordinals: dict[Dice, int] = field(default_factory=dict)
+    written: set[Hashable] = field(default_factory=set)
     nodes: int = 0
 
     def bind(self, node: Node, below: _Below, occurrences: Counter[Dice]) -> Node:
@@ -131,10 +155,7 @@ class _Binder:
         self.nodes += 1
         changes: dict[str, Any] = {"number": self.nodes}
         if isinstance(node, Calling):
-            changes["proof"] = proof_of(node)
-            if inputs[0].pure and not inputs[0].plain and not node.built_in:
-                reason = "its input holds objects that are not plain data"
-                changes["proof"] = Proof(reason, stays_home=changes["proof"].stays_home)
+            changes["proof"] = _proof_in_place(node, inputs[0], self.written)
         if node.dice is not None:
             changes["seed"] = self.seed(node, node.dice, changes.get("proof"), below, occurrences[node.dice])
             occurrences[node.dice] += 1

@@ -73,6 +73,7 @@ class Facts:
     keywords: set[str] = field(default_factory=set)
     effect: str | None = None  # something it does that is never pure
     assigns_outside: str | None = None
+    assigned_outside: set[str] = field(default_factory=set)  # globals and nonlocals
     writes_items: bool = False
     builds_sets: bool = False
     untraceable: str | None = None
@@ -130,11 +131,13 @@ def _note(instructions: Sequence[Instruction], index: int, scopes: Scopes, facts
     name, value = instructions[index][:2]
     if name == "STORE_DEREF" and scopes.get(str(value)) == "free":
         facts.effect = facts.assigns_outside = f"assigns to the nonlocal {value}"
+        facts.assigned_outside.add(str(value))
     elif name not in _HARMLESS and not name.startswith("POP_JUMP_"):
         reason = _REASONS.get(name, f"uses the instruction {name}").format(value)
         facts.effect = facts.effect or reason
         if name.endswith("_GLOBAL"):
             facts.assigns_outside = reason
+            facts.assigned_outside.add(str(value))
     elif name in _ITEM_WRITES or _is_in_place(instructions[index]):
         facts.writes_items = True
     elif name == "PUSH_EXC_INFO" and any(i.name in ("CHECK_EXC_MATCH", "POP_EXCEPT") for i in instructions):

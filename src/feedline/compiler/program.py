@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +18,15 @@ from feedline.core.chunk import Chunk
 from feedline.core.columns import Array, Column, Dense, Objects, Ragged, join_columns, read_only, repeated
 from feedline.core.counters import Arrays, Meter
 from feedline.core.function import Proof
-from feedline.core.node import Node
+from feedline.core.node import Node, Spread
 
 # Intermediate results of about this size stay in the CPU's cache, and make Python's share small.
 _TILE_BYTES = 2 << 20
 _RECALLED_TILE_BYTES = 32 << 20
+_SHARE_SECONDS = 0.0005  # the least work that is worth handing to another thread
+
+# Set where no stage may read ahead, so that the work on one chunk has to be shared out instead.
+current_spread: ContextVar[Spread | None] = ContextVar("feedline_spread", default=None)
 
 
 @dataclass(eq=False)
@@ -45,6 +51,7 @@ class Program:
         self.routine: Routine | Recall = Routine(self.steps, self.kept, self.guards)
         self._tile_rows = self._rows_within(_TILE_BYTES, self.routine.passing)
         self._overlapping = _overlapping(self.steps, self.leaves)
+        self._runs, self._row_seconds = 0, 0.0  # the first run may have to compile, so it is not timed
         self._forms: dict[int, Any] = {}  # the signatures that results had last time
 
     def holds(self) -> bool:
@@ -63,7 +70,23 @@ class Program:
         """The result's columns. Any error means that the rows have to be done one by one."""
         setting, tiles = Setting(chunk, parts, turn, meter), round(len(chunk) / self._tile_rows)
         given = dict(enumerate(tree.leaves(chunk.data)))
-        slots = self._in_tiles(given, tiles, setting) if tiles > 1 else self.routine.run(given, setting)
+        spread, start = current_spread.get(), time.thread_time()
+        if (
+            spread
+            and (
+                shares := min(spread.cores, int(len(chunk) * self._row_seconds / _SHARE_SECONDS), len(chunk))
+            )
+            > 1
+        ):
+            slots = self._in_tiles(
+                given, min(len(chunk), shares * -(-tiles // shares) or shares), setting, spread.map
+            )
+        else:
+            slots = (
+                self._in_tiles(given, tiles, setting, map) if tiles > 1 else self.routine.run(given, setting)
+            )
+            self._row_seconds = (time.thread_time() - start) / len(chunk) if self._runs else 0.0
+        self._runs += 1
         leaves = [
             slots[leaf] if isinstance(leaf, int) else repeated(leaf.value, len(chunk)) for leaf in self.leaves
         ]
@@ -72,19 +95,24 @@ class Program:
                 leaves[first], leaves[second] = _shared(leaves[first]), _shared(leaves[second])
         return tree.with_leaves(self.result, leaves)
 
-    def _in_tiles(self, given: Slots, tiles: int, setting: Setting) -> Slots:
+    def _in_tiles(
+        self, given: Slots, tiles: int, setting: Setting, each: Callable[..., Iterable[Any]]
+    ) -> Slots:
         count = len(setting.chunk)
         # Steps write each tile straight into its place in the result.
         wholes = {slot: buffers.empty((count, *shape), dtype) for slot, (dtype, shape) in self._forms.items()}
-        pieces, filled = [], set(wholes)
-        for start, stop in itertools.pairwise(count * tile // tiles for tile in range(tiles + 1)):
-            outs = {slot: whole[start:stop] for slot, whole in wholes.items()}
-            tile = setting.chunk.take(slice(start, stop))
+        filled = set(wholes)
+
+        def run_tile(number: int) -> Slots:
+            rows = slice(count * number // tiles, count * (number + 1) // tiles)
+            outs, tile = {slot: whole[rows] for slot, whole in wholes.items()}, setting.chunk.take(rows)
             slots = self.routine.run(
                 dict(enumerate(tree.leaves(tile.data))), setting._replace(chunk=tile, outs=outs)
             )
-            filled -= {slot for slot, out in outs.items() if not _is_in(slots[slot], out)}
-            pieces.append({slot: slots[slot] for slot in self.kept})
+            filled.difference_update([slot for slot, out in outs.items() if not _is_in(slots[slot], out)])
+            return {slot: slots[slot] for slot in self.kept}
+
+        pieces = list(each(run_tile, range(tiles)))
         result = given | {slot: Dense(wholes[slot]) for slot in filled}
         result |= {
             slot: join_columns([piece[slot] for piece in pieces]) for slot in self.kept - result.keys()

@@ -14,7 +14,7 @@ import operator
 import pathlib
 import re
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,15 @@ _RECORD_METHODS = frozenset({"__init__", "__post_init__", "__repr__", "__eq__", 
 
 def prove(function: Callable[..., Any], makes_datasets: bool = False) -> Proof:
     examiner = _Examiner(makes_datasets)
-    examiner.value(function, name_of(function), Use("called"))
+    try:
+        examiner.value(function, name_of(function), Use("called"))
+    except Exception as error:  # looking at an unusual object can run its code
+        examiner.keep_home(f"could not be examined ({type(error).__name__})")
     return examiner.verdict()
 
 
 class _Examiner:
-    """Goes on after the first fault, since an unproved function still has to say if it may leave the process."""
+    """Goes on after a fault: an unproved function still has to say if it may leave the process."""
 
     def __init__(self, makes_datasets: bool) -> None:
         self.makes_datasets = makes_datasets
@@ -55,6 +58,7 @@ class _Examiner:
         self.escaped: str | None = None  # a mutable capture that such a write could reach
         self.builds_sets = False
         self.inside: list[str] = []
+        self.library_call: str | None = None  # the installed function that is being examined
 
     def verdict(self) -> Proof:
         if self.writes and self.escaped:
@@ -67,14 +71,17 @@ class _Examiner:
     def refuse(self, reason: str) -> None:
         if self.proof.pure:
             helper = f"calls {self.inside[-1]}, which " if len(self.inside) > 1 else ""
-            self.proof.unproved = f"it {helper}{reason}"
+            self.proof.unproved = (
+                f"it {helper}{f'calls {self.library_call}' if self.library_call else reason}"
+            )
 
     def end_tracing(self, reason: str) -> None:
         self.proof.untraceable = self.proof.untraceable or f"it {reason}"
 
     def keep_home(self, reason: str) -> None:
         self.refuse(reason)
-        self.proof.stays_home = self.proof.stays_home or f"it {reason}"
+        if not self.library_call:  # a library's own state is its own business
+            self.proof.stays_home = self.proof.stays_home or f"it {reason}"
 
     def watch(self, read: Callable[[], Any]) -> Any:
         value = read()
@@ -86,14 +93,16 @@ class _Examiner:
     ) -> None:
         """`given` and `named` are arguments that are bound already, such as `self`."""
         identity = id(function), *map(id, given), *map(id, named.values())
-        if identity in self.seen:
+        if identity in self.seen or (self.library_call and not self.proof.pure):
             return
         self.seen.add(identity)
         code = self.watch(lambda: function.__code__)
         facts = facts_of(code)
-        self.inside.append(function.__name__)
+        caller = self.inside
+        self.inside = caller if self.library_call else [*caller, function.__name__]
         if facts.assigns_outside:
             self.keep_home(facts.assigns_outside)
+            self.proof.written |= {_variable(function, name) for name in facts.assigned_outside}
         if facts.effect or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             self.refuse(facts.effect or "is asynchronous")
         if facts.untraceable:
@@ -124,7 +133,7 @@ class _Examiner:
                 self.attribute(attribute, use if index == len(rest) - 1 else Use("read"))
         for attribute, use in facts.attributes:
             self.attribute(attribute, use)
-        self.inside.pop()
+        self.inside = caller
 
     def resolve(
         self, function: types.FunctionType, bound: Mapping[str, Any], reference: Reference
@@ -141,6 +150,8 @@ class _Examiner:
         else:
             value = self.watch(functools.partial(function.__globals__.get, name, _MISSING))
             value = getattr(builtins, name, _MISSING) if value is _MISSING else value
+        if reference.scope != "local":
+            self.proof.read.add(_variable(function, name))
         while rest and value is not _MISSING and not _is_data(value) and not allowed.is_listed(value):
             value, rest = self.member(value, rest[0], name), rest[1:]
         if value is _MISSING:
@@ -149,6 +160,7 @@ class _Examiner:
         return value, rest
 
     def member(self, owner: Any, name: str, title: str) -> Any:
+        self.proof.read |= {id(owner), (id(getattr(owner, "__dict__", owner)), name)}
         if isinstance(owner, types.ModuleType):
             if not is_user_module(owner.__name__) and not (
                 name in vars(owner) and _is_data(vars(owner)[name])
@@ -179,7 +191,10 @@ class _Examiner:
             self.refuse(f"uses .{name}")
 
     def value(self, value: Any, name: str, use: Use) -> None:
-        if _is_data(value):
+        if use.kind == "written" and not _is_constant(value) and not isinstance(value, tuple):
+            self.keep_home(f"changes {name}")
+            self.proof.written.add(id(value))
+        elif _is_data(value):
             self.data(value, name, use)
         elif allowed.is_listed(value):
             self.writes |= _reaches_out(allowed.position_of_out(value), use)
@@ -211,6 +226,10 @@ class _Examiner:
             self.callable(value.__func__, name, (value.__self__, *given), named)
         elif isinstance(value, types.FunctionType) and is_user_module(value.__globals__.get("__name__")):
             self.function(value, given, named)
+        elif isinstance(value, types.FunctionType):
+            outer, self.library_call = self.library_call, self.library_call or name
+            self.function(value, given, named)
+            self.library_call = outer
         elif isinstance(value, type):
             if not (issubclass(value, tuple) and "_make" in vars(value)):
                 self.refuse(f"makes an object of the class {name}")
@@ -221,7 +240,7 @@ class _Examiner:
             and _is_data(value.__self__)
             and value.__self__ is not None
         ):
-            self.data(value.__self__, name, _use_through((value.__name__,), _UNKNOWN))
+            self.value(value.__self__, name, _use_through((value.__name__,), _UNKNOWN))
             self.attribute(value.__name__, Use("called", positional=len(given) + 1))
         elif value is hash or value is id:
             self.keep_home(f"calls {name}")
@@ -249,12 +268,13 @@ class _Examiner:
 
     def other_object(self, value: Any, name: str, use: Use) -> None:
         """An object that is handed on whole. Only a record of settings will do."""
-        if use.kind == "written" or isinstance(value, Iterator):
+        if isinstance(value, Iterator):
             self.keep_home(f"changes {name}")
         elif isinstance(value, types.ModuleType) or not _is_record(value):
             self.refuse(f"uses {name}, an object of the class {type(value).__name__}")
         elif (id(value),) not in self.seen:
             self.seen.add((id(value),))
+            self.proof.read.add(id(value))
             self.data(vars(value), name, Use("lookup"))
 
     def data(self, value: Any, name: str, use: Use) -> None:
@@ -265,8 +285,7 @@ class _Examiner:
             self.proof.reads_data |= not name.startswith(("np.", "numpy.", "math."))
             return
         self.proof.reads_data = True
-        if use.kind == "written" and not isinstance(value, tuple):
-            self.keep_home(f"changes {name}")
+        self.proof.read.add(id(value))
         is_array = isinstance(value, np.ndarray)
         if (
             not isinstance(value, tuple | frozenset)
@@ -281,7 +300,13 @@ class _Examiner:
             return
         self.seen.add((id(value), use.kind == "read"))
         items = _items(value)
-        if not ownership.all_immutable(items):
+        if ownership.all_immutable(items):
+            return
+        if len(items) > _LARGEST_COMPARED_ITEMS:
+            self.escaped = self.escaped or name
+            if not ownership.all_plain(items):
+                self.refuse(f"uses {name}, which holds objects that are not plain data")
+        else:
             # Adding two lists makes one that shares their items.
             inner = use if use.kind == "read" and not isinstance(value, list | tuple) else _UNKNOWN
             for item in items:
@@ -383,6 +408,13 @@ def _items(container: Any) -> list[Any]:
 
 def _same_items(now: list[Any], before: list[Any]) -> bool:
     return len(now) == len(before) and all(map(operator.is_, now, before))
+
+
+def _variable(function: types.FunctionType, name: str) -> Hashable:
+    """Equal for the same global or nonlocal variable, from whichever function it is seen."""
+    if name in function.__code__.co_freevars:
+        return id((function.__closure__ or ())[function.__code__.co_freevars.index(name)])
+    return id(function.__globals__), name
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -223,11 +223,13 @@ class _Tracer(Scope):
             given = params | {"draws": self.draws(primitive.name, calls[0].own_seed)}
         examples = [column_of([value.example if isinstance(value, StandIn) else value]) for value in values]
         columns = _on_example(primitive.run, *examples, **given)
-        result = tree.map_leaves(lambda column: self.new(column.rows()[0], is_shared=True), columns)
+        # A primitive that fills an array gives one of its own. Others may give views of their arguments.
+        is_shared = not primitive.fills_out
+        result = tree.map_leaves(lambda column: self.new(column.rows()[0], is_shared), columns)
         outputs = tree.leaves(result)
         for value in values:
             if isinstance(value, StandIn):
-                value.is_shared = True
+                value.is_shared |= is_shared
         if any(tree.is_branch(value.example) or value.example is None for value in outputs):
             raise Untraceable(f"{primitive.name} does not give columns")
         inputs = tuple(value.slot if isinstance(value, StandIn) else Constant(value) for value in values)

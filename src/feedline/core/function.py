@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,9 @@ class Proof:
     reads_files: bool = False
     reads_data: bool = False  # it reads captured values that someone could change
     stays_home: str | None = None  # why it would behave differently in another process
+    # The captured variables and objects that it reads, and those that it is seen to change, by identity.
+    read: set[Hashable] = field(default_factory=set)
+    written: set[Hashable] = field(default_factory=set)
     # Each tells whether one captured value is still what the proof saw.
     guards: list[Callable[[], bool]] = field(default_factory=list)
 
@@ -42,7 +45,7 @@ class Proof:
 
     def __getstate__(self) -> dict[str, Any]:
         # Another process has its own copy of the captured values, which nothing there changes.
-        return {**vars(self), "guards": []}
+        return {**vars(self), "guards": [], "read": set(), "written": set()}
 
 
 def name_of(function: Any) -> str:

@@ -74,6 +74,15 @@ class Cursor(Protocol):
     def close(self) -> None: ...
 
 
+class Spread(Protocol):
+    """Does the parts of one job on several threads."""
+
+    @property
+    def cores(self) -> int: ...
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]: ...
+
+
 class Run(Protocol):
     """What a streaming node knows about its own cursor, and how it opens its inputs."""
 
@@ -88,6 +97,9 @@ class Run(Protocol):
 
     @property
     def memory_budget(self) -> int: ...
+
+    @property
+    def spread(self) -> Spread: ...
 
     def open(self, node: Node, place: Place = START, turn: int | None = None) -> Cursor: ...
 
@@ -426,7 +438,11 @@ class Transform(Unary):
         size = self.fan_in
         source = run.open(self.input, (run.start * size, run.mark))
         while (chunk := pull_groups(source, size, 1 if self.input.serial else run.want)) is not None:
-            yield self.apply(chunk, run.turn)
+            yield self.apply_in(run, chunk)
+
+    def apply_in(self, run: Run, chunk: Chunk) -> Chunk:
+        """`apply`, where the node is not in a stage."""
+        return self.apply(chunk, run.turn)
 
 
 def pull_groups(source: Cursor, size: int, most: int) -> Chunk | None:

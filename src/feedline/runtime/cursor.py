@@ -191,6 +191,10 @@ class NodeCursor:
     def memory_budget(self) -> int:
         return self.session.memory_budget
 
+    @property
+    def spread(self) -> Session:
+        return self.session
+
     def open(
         self, node: Node, place: Place = START, turn: int | None = None, permit: Semaphore | None = None
     ) -> NodeCursor:

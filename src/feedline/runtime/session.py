@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextvars
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from typing import Any
 
 from feedline.core.counters import Meter
 from feedline.core.node import Node
@@ -53,6 +55,21 @@ class Session:
         share = self.memory_budget // (4 if self._remembers else 2)
         return sum(list(self.window_bytes.values())) + size <= share
 
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`function` of each item, on this thread and as many others as the budget allows."""
+        others = [self._helpers.submit(contextvars.copy_context().run, function, item) for item in items[1:]]
+        first = function(items[0])
+        # From the far end, this thread takes back what no other has begun.
+        results = [
+            function(item) if other.cancel() else other.result()
+            for item, other in zip(items[:0:-1], others[::-1])
+        ]
+        return [first, *results[::-1]]
+
+    @cached_property
+    def _helpers(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(max(1, self.cores - 1), "feedline-helper")
+
     def start_thread(self, target: Callable[[], None]) -> None:
         def run() -> None:
             try:
@@ -69,7 +86,9 @@ class Session:
     def join(self) -> None:
         """Gives cancelled threads a moment to end. One that is inside a slow function ends after it."""
         self.is_closed = True
-        if threading.current_thread().name == "feedline":
+        if "_helpers" in vars(self):
+            self._helpers.shutdown(wait=False)
+        if threading.current_thread().name.startswith("feedline"):
             return
         deadline = time.monotonic() + _CLOSING_SECONDS
         for thread in list(self._threads):

@@ -161,15 +161,16 @@ class Tuner:
         has_spare_cores = cpu_share * self.workers < 0.9 * self.cores
         for_cores = round(1.1 * self.cores / max(cpu_share, 1e-3)) if has_spare_cores else self.cores
         more = min(for_consumer, for_cores, math.ceil(self._step * self.workers), self.most_workers)
-        if self.workers < min(more, self.cores):
-            # Up to the budget no trial is needed, and a busy machine would only spoil one.
-            self.workers, self.is_settling = min(more, self.cores), True
+        # For work that computes, no trial is needed up to the budget, and a busy machine would spoil one.
+        assured = self.cores if cpu_share > 0.3 or not self.may_wait else min(self.cores, _FIRST_WORKERS)
+        if self.workers < min(more, assured):
+            self.workers, self.is_settling = min(more, assured), True
         elif now >= self._next_search:
-            fewer = max(self.cores, self.workers * 3 // 4)
+            fewer = max(assured, self.workers * 3 // 4)
             wanted = (
                 more if more > self.workers and not (self._looks_down and fewer < self.workers) else fewer
             )
-            if more > self.workers or self.workers > self.cores:
+            if more > self.workers or self.workers > assured:
                 self._trial, self.is_settling = (self.workers, capacity), wanted > self.workers
                 self.workers = wanted
 
