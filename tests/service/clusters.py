@@ -62,7 +62,8 @@ class Machine:
     def kill(self):
         if self.process.poll() is None:
             self.signal_all(signal.SIGKILL)
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
 
 class Cluster:

@@ -96,6 +96,10 @@ class Pointers(IndexedFileSource):
     def file(self, path: str) -> File:
         return self.held(path, lambda: File(self.form, path, file_size(path)))
 
+    def spans(self, catalogue: Catalogue, files: Positions, records: Positions) -> Positions:
+        source = cast(SpanSource, self.form.source).changed(this_pass=Notes(catalogue=catalogue))
+        return np.column_stack(source.locate(files, records))
+
     def errand(self, action: str, session: Session | None, keeps: bool = False) -> Errand:
         title = f"{action} {self.source.label()}"
         return Errand(title, f"{action} {self.source.name}", self.cluster, lambda: bool(session and session.is_closed), keeps)
@@ -126,9 +130,8 @@ class Pointers(IndexedFileSource):
         return index._replace(table=index.table.copy())
 
     def read_at(self, files: Positions, records: Positions) -> Iterator[Block]:
-        catalogue = self.catalogue()
         holders = {number: self.file(self.paths[number]) for number in np.unique(files).tolist()}
-        pairs = catalogue.table.take(catalogue.table_starts[files] + records, axis=0)
+        pairs = self.spans(self.catalogue(), files, records)
         yield Block(pointers([holders[number] for number in files.tolist()], pairs), len(files))
 
 
@@ -158,7 +161,8 @@ class _FilePointers(Node):
         catalogue = self._catalogue(session)
         count = int(catalogue.counts[0])
         for first in range(start, count, MOST_ROWS):
-            yield self._chunk(file, np.array(catalogue.table[first : first + MOST_ROWS]), first)
+            numbers = np.arange(first, min(count, first + MOST_ROWS))
+            yield self._chunk(file, self.whole.spans(catalogue, np.zeros_like(numbers), numbers), first)
         if (cause := catalogue.lost[0]) is not None:
             yield from self._lost(DataError(cause), count, start)
 

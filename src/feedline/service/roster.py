@@ -26,7 +26,6 @@ _NAMESPACE = "feedline"
 _SURPLUS_SECONDS = 5.0  # before workers beyond the need go
 _IDLE_SECONDS = 120.0  # before all go, when no pipeline is open
 _SLOW_START_SECONDS = 30.0
-_MOST_FAILED_STARTS = 3
 _RETRY_SECONDS = 10.0  # on a node that could not run workers
 
 
@@ -64,8 +63,7 @@ class Roster:
         self._actor_class = self._ray.remote(num_cpus=0)(worker.Worker)
         self._trainer, self._numbers = secrets.token_hex(6), itertools.count()
         self._needed_at = time.monotonic()  # when all were last needed
-        self._failed_starts: Counter[str] = Counter()
-        self._unfit: dict[str, tuple[float, str]] = {}  # by node: when to try it again, and what is wrong
+        self._unfit: dict[str, tuple[float, str | None]] = {}  # by node: when to try it again, and what is wrong
 
     def take_census(self) -> None:
         cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes() if node["Alive"]}
@@ -133,9 +131,10 @@ class Roster:
     def _started(self, hired: Hired, future: Future[Any]) -> None:
         with self.changed:
             if (error := future.exception()) is not None:
-                self._failed_starts[hired.node] += not hired.is_leaving
-                if self._failed_starts[hired.node] >= _MOST_FAILED_STARTS:
-                    self._shun(hired.node, f"workers cannot start. Is Feedline installed on every machine? {error}")
+                if getattr(error, "actor_init_failed", False):
+                    self._shun(hired.node, f"workers cannot start. Is Feedline installed there? {error}")
+                else:  # it has probably gone since the last census
+                    self._unfit[hired.node] = time.monotonic() + _RETRY_SECONDS, None
                 self.lose(hired)
                 return
             (host, theirs), ours = future.result(), worker.versions()
@@ -143,18 +142,17 @@ class Roster:
                 self._shun(hired.node, f"{host} has {name} {theirs.get(name)}, but the trainer has {name} {ours[name]}")
                 self.lose(hired)
                 return
-            self._failed_starts.pop(hired.node, None)
             self._unfit.pop(hired.node, None)
             hired.is_ready, hired.heard = True, time.monotonic()
             self.changed.notify_all()
 
     def _shun(self, node: str, reason: str) -> None:
-        if node not in self._unfit:
+        if self._unfit.get(node, (0, None))[1] != reason:
             _log.warning("A machine of the cluster at %s is not used: %s", self._connection.address, reason)
         self._unfit[node] = time.monotonic() + _RETRY_SECONDS, reason
 
     def check_fit(self) -> None:
         """Raises if there are machines, and none can run workers."""
-        nodes = [node for node, cpus in self.census.cpus.items() if cpus]
-        if nodes and all(self._unfit.get(node, (0,))[0] > time.monotonic() for node in nodes):
-            raise ServiceError(f"the cluster at {self._connection.address} cannot be used: {self._unfit[nodes[0]][1]}")
+        verdicts = [self._unfit.get(node, (0, None)) for node, cpus in self.census.cpus.items() if cpus]
+        if verdicts and all(reason and until > time.monotonic() for until, reason in verdicts):
+            raise ServiceError(f"the cluster at {self._connection.address} cannot be used: {verdicts[0][1]}")
