@@ -11,8 +11,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from feedline.core import ownership, tree
 from feedline.core.chunk import Chunk
 from feedline.core.site import Site
@@ -27,7 +25,7 @@ def arrays_in(leaves: Iterable[Any]) -> Arrays:
     return tuple(
         (str(leaf.dtype).removeprefix("torch."), tuple(leaf.shape))
         for leaf in leaves
-        if isinstance(leaf, np.ndarray) or ownership.is_tensor(leaf)
+        if ownership.is_numeric(leaf) or ownership.is_tensor(leaf)
     )
 
 

@@ -30,6 +30,9 @@ def make_compilable(case: Case) -> Iterator[Fix]:
         charges = case.charges_of([node])
         if not isinstance(node, Map) or isinstance(node, Lookup) or not operator.per_element:
             continue
+        source = case.costs.of(node.input)
+        if source is None or not source.arrays:  # functions of text or other objects cannot be compiled
+            continue
         cpu = cpu_of(charges)
         if not 0 < cpu < _OVERHEAD_SECONDS * operator.elements or any(c.blocked > cpu for c in charges):
             continue

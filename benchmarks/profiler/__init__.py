@@ -1,0 +1,1 @@
+"""How right the profiler is, and what it costs: `python -m benchmarks.profiler`."""
