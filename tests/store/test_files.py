@@ -9,10 +9,10 @@ import threading
 import numpy as np
 import pytest
 import xxhash
+from store.support import counted, finish, names_in, numbers, start
 
 import feedline as fl
 from feedline.store import progress, sinks
-from store.support import counted, finish, names_in, numbers, start
 
 # It stops in the middle of its write until it is given a line.
 WRITER = """

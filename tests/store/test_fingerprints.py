@@ -6,9 +6,9 @@ import types
 
 import numpy as np
 import pytest
+from store.support import finish, numbers, start, stream
 
 import feedline as fl
-from store.support import finish, numbers, start, stream
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ EDITS = {
     "property": "class F:\n n = property(lambda self: {})\nf = F()\nds = ds.map(lambda x: f.n)",
     "class constant": "class F:\n n = {}\nf = F()\nds = ds.map(lambda x: f.n)",
     "slots": "class F:\n __slots__ = 'n',\nf = F(); f.n = {}\nds = ds.map(lambda x: f.n)",
-    "dataclass": "import dataclasses as d\n@d.dataclass\nclass F:\n n: int = {}\nds = ds.map(lambda x: F().n)",
+    "dataclass": "from dataclasses import *\n@dataclass\nclass F:\n n: int = {}\nds = ds.map(lambda x: F().n)",
     "enum": "import enum\nclass E(enum.Enum):\n A = {}\nds = ds.map(lambda x: E.A.value)",
     "lru_cache": "import functools\n@functools.cache\ndef g(x): return x + {}\nds = ds.map(lambda x: g(x))",
     "vectorize": "ds = ds.map(np.vectorize(lambda x: x + {}))",

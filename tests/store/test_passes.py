@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from store.support import counted, numbers, stream, through_json
 
 import feedline as fl
-from store.support import counted, numbers, stream, through_json
 
 
 def noisy(x):

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from store.support import exact, stream
 
 import feedline as fl
 from feedline.store import writer
-from store.support import exact, stream
 
 Point = collections.namedtuple("Point", "x y")
 

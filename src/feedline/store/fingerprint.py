@@ -115,7 +115,7 @@ class _Digester:
         self._done: dict[tuple[int, int], tuple[bytes, Any, Any]] = {}
 
     def operator(self, node: Node) -> bytes:
-        names = [each.name for each in dataclasses.fields(node) if each.name not in _NOT_CONTENT]  # type: ignore[arg-type]
+        names = [each.name for each in dataclasses.fields(node) if each.name not in _NOT_CONTENT]
         paths = node.data.rows() if isinstance(node, FileNames) else getattr(node, "paths", ())
         settings = [self.digest(getattr(node, name)) for name in names]
         return _hash(type(node).__name__, str(len(node.inputs)), *settings, self._files(paths))
@@ -212,7 +212,7 @@ class _Digester:
         elif kind.__module__.startswith("feedline.") and hasattr(value, "__dict__"):
             yield self.digest(_own_state(value))
         elif isinstance(reduced := _reduced(value), str):
-            yield self._library(f"{pickle.whichmodule(value, reduced)}.{reduced}")
+            yield self._library(f"{pickle.whichmodule(value, reduced)}.{reduced}")  # type: ignore[attr-defined]
         else:
             items = [list(each) if isinstance(each, Iterator) else each for each in reduced[3:5]]
             yield from (self.digest(kind), self.digest((*reduced[:3], *items)))
@@ -401,9 +401,9 @@ def _library_name(value: Any) -> str | None:
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(name, str) or is_user_module(module):
         return None
-    found = functools.reduce(
-        lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules[module]
-    )
+    found: Any = sys.modules[module]
+    for part in name.split("."):
+        found = getattr(found, part, None)
     return f"{module}.{name}" if found is value else None
 
 

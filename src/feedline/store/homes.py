@@ -84,7 +84,7 @@ class FileHome:
         now = fingerprint(self.source, self.version)
         # A function that changed its own state while the cache was written is still the same function.
         before, after = self.notes.get("changed itself", (None, None))
-        return before if after == now.digests else now  # type: ignore[no-any-return]
+        return before if after == now.digests else now
 
     @cached_property
     def contents(self) -> str:

@@ -196,7 +196,8 @@ class Decoder:
             # An item of the row's size at every address, so that one call picks from all blocks.
             kind = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
             everywhere: Array = np.ndarray((len(data) - width + 1,), kind, data, strides=(1,))
-            return everywhere[addresses].view(dtype).reshape(total, *shape)
+            picked: Array = everywhere[addresses]
+            return picked.view(dtype).reshape(total, *shape)
         out = buffers.empty((total, *shape), dtype)
         target, filled = out.reshape(-1).view(np.uint8), 0
         for address, count in zip(addresses.tolist(), counts or itertools.repeat(1)):

@@ -42,33 +42,31 @@ class Code(enum.IntEnum):
     TENSOR = 6
 
 
-def _naive(value: Any) -> str:
+def _with_fixed_offset(value: Any) -> str:
     if value.tzinfo is not None and type(value.tzinfo) is not datetime.timezone:
         return str(value.replace(tzinfo=datetime.timezone(value.utcoffset() or datetime.timedelta())))
     return str(value)
 
 
-# By the type's name: the type, how it becomes something simpler, and how it comes back.
-_SIMPLE: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    kind.__name__: (kind, simplify, restore)
-    for kind, simplify, restore in [
-        (tuple, list, tuple),
-        (set, list, set),
-        (frozenset, list, frozenset),
-        (OrderedDict, dict, OrderedDict),
-        (bytearray, bytes, bytearray),
-        (int, hex, lambda text: int(text, 16)),
-        (complex, lambda value: [value.real, value.imag], lambda parts: complex(*parts)),
-        (np.str_, str, np.str_),
-        (np.bytes_, bytes, np.bytes_),
-        (pathlib.PosixPath, str, pathlib.PosixPath),
-        (decimal.Decimal, str, decimal.Decimal),
-        (datetime.date, str, datetime.date.fromisoformat),
-        (datetime.time, _naive, datetime.time.fromisoformat),
-        (datetime.datetime, _naive, datetime.datetime.fromisoformat),
-        (datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda t: datetime.timedelta(*t)),
-    ]
-}
+# A type, how it becomes something simpler, and how it comes back.
+_CONVERSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
+    (tuple, list, tuple),
+    (set, list, set),
+    (frozenset, list, frozenset),
+    (OrderedDict, dict, OrderedDict),
+    (bytearray, bytes, bytearray),
+    (int, hex, lambda text: int(text, 16)),
+    (complex, lambda value: [value.real, value.imag], lambda parts: complex(*parts)),
+    (np.str_, str, np.str_),
+    (np.bytes_, bytes, np.bytes_),
+    (pathlib.PosixPath, str, pathlib.PosixPath),
+    (decimal.Decimal, str, decimal.Decimal),
+    (datetime.date, str, datetime.date.fromisoformat),
+    (datetime.time, _with_fixed_offset, datetime.time.fromisoformat),
+    (datetime.datetime, _with_fixed_offset, datetime.datetime.fromisoformat),
+    (datetime.timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda t: datetime.timedelta(*t)),
+]
+_SIMPLE = {conversion[0].__name__: conversion for conversion in _CONVERSIONS}
 _PLAIN = (tuple, OrderedDict, bytearray, int, complex, np.str_, np.bytes_)
 
 

@@ -47,6 +47,10 @@ class Stored(Node):
     def plain(self) -> bool:
         return self.table.plain
 
+    @cached_property
+    def device(self) -> Any:
+        return None if self.stands_for is None else self.stands_for.device
+
     @property
     def unordered(self) -> bool:
         return self.stands_for is not None and any(node.unordered for node in self.stands_for.walk())

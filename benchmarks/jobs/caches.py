@@ -1,0 +1,109 @@
+"""Writing and reading `cache`, `snapshot` and `save`, beside tf.data's. Reads hit the page cache."""
+
+import functools
+import itertools
+import statistics
+import tempfile
+import time
+
+import numpy as np
+
+from benchmarks import inputs, peers
+from benchmarks.harness import units
+from benchmarks.harness.job import FEEDLINE, Job, Reading, Row, Trial
+from benchmarks.harness.meter import consume, tree_peak_bytes
+from benchmarks.harness.targets import NOT_MEASURED, judged, measured
+
+TF_DATA, TIMES = "tf.data", 2
+# Elements, and how many of them make a batch.
+DATA = {"numbers": (40_000, 256), "lines": (20_000, 256), "32×32": (10_000, 256), "224×224": (400, 16)}
+WAYS = ["cache()", "cache(path)", "snapshot", "save and load"]
+
+
+@functools.cache
+def make(kind):
+    count = DATA[kind][0]
+    if kind == "numbers":
+        return (np.random.default_rng(0).integers(1 << 40, size=count),)
+    if kind == "lines":
+        lines = inputs.public_data("text/moby_dick.txt").read_bytes().splitlines()
+        return (np.array(list(itertools.islice(itertools.cycle(filter(None, lines)), count)), object),)
+    from PIL import Image
+
+    side = int(kind.partition("×")[0])
+    photos = [Image.open(path).convert("RGB").resize((side, side)) for path in inputs.photo_paths()]
+    return np.stack(photos)[np.arange(count) % len(photos)], np.arange(count)
+
+
+def passes(system, kind, way, folder):
+    """A function that writes, and one that gives the batches of what was written."""
+    if system == FEEDLINE:
+        from feedline import Dataset
+
+        options = {}
+    else:
+        import tensorflow as tf
+
+        # Its default for a snapshot, Snappy, is slower on these inputs.
+        Dataset, options = tf.data.Dataset, {"compression": None}
+
+    def batches(ds):
+        return ds.batch(DATA[kind][1]).prefetch(-1)
+
+    source, path = Dataset.from_tensor_slices(make(kind)), f"{folder}/data"
+    if way == "save and load":
+        return lambda: source.save(path), lambda: batches(Dataset.load(path))
+    kept = source.snapshot(path, **options) if way == "snapshot" else source.cache(path * (way != "cache()"))
+    return lambda: consume(batches(kept)), lambda: batches(kept)
+
+
+def trial(system, kind, way, phase):
+    def once():
+        with tempfile.TemporaryDirectory() as folder:
+            write, read = passes(system, kind, way, folder)
+            if phase == "read":
+                write()
+            cpu, wall = time.process_time(), time.perf_counter()
+            consume(read()) if phase == "read" else write()
+            return time.perf_counter() - wall, time.process_time() - cpu
+
+    def measure(seconds):
+        walls, cpus = zip(*[once() for _ in range(3 if system == FEEDLINE or seconds > 2 else 2)])
+        # The first run pays for imports.
+        return Reading(statistics.median(walls[1:]), statistics.median(cpus[1:]), tree_peak_bytes())
+
+    def check():
+        if system == FEEDLINE and phase == "read":
+            with tempfile.TemporaryDirectory() as folder:
+                write, read = passes(system, kind, way, folder)
+                write()
+                for batches, expected in zip(zip(*read()), make(kind), strict=True):
+                    np.testing.assert_array_equal(
+                        np.concatenate(list(map(peers.to_numpy, batches))), expected
+                    )
+
+    return Trial(system, measure, check, f"{phase} {way}, {kind}")
+
+
+CASES = list(itertools.product(DATA, WAYS, ["write", "read"]))
+
+
+def describe(outcomes):
+    yield Row(f"for each element; target {TIMES}× tf.data", "ours / tf.data")
+    for kind, way, phase in CASES:
+        case = f"{phase} {way}, {kind}"
+        ours, theirs = (measured(outcomes, system, case) for system in (FEEDLINE, TF_DATA))
+        if not ours or not theirs:
+            yield Row(case, remark=NOT_MEASURED)
+            continue
+        speedups = ours.speedups_over(theirs)
+        costs = " / ".join(units.duration(side.median() / DATA[kind][0]) for side in (ours, theirs))
+        is_met = statistics.median(speedups) >= TIMES
+        yield judged(case, is_met, [ours.trial], result=costs, ratio=units.ratio_with_range(speedups))
+
+
+JOB = Job(
+    trials=[trial(system, *case) for system in (FEEDLINE, TF_DATA) for case in CASES],
+    is_stream=False,
+    describe=describe,
+)
