@@ -114,7 +114,8 @@ def _uniform(bits: Keys, dtype: np.dtype[Any], low: Array, high: Array) -> Array
         raise ValueError("uniform needs finite bounds with low <= high")
     values: Array = (low + width * hashing.unit(bits)).astype(dtype)
     # Rounding can reach the upper bound.
-    return np.minimum(values, np.nextafter(high.astype(dtype), low.astype(dtype)), out=values)
+    np.minimum(values, np.nextafter(high.astype(dtype), low.astype(dtype)), out=values)
+    return values
 
 
 def _normal(bits: Keys, dtype: np.dtype[Any], loc: Array, scale: Array) -> Array:
@@ -138,13 +139,13 @@ def _integers(bits: Keys, dtype: np.dtype[Any], low: Array, high: Array) -> Arra
     # Values in the last, incomplete run of `width` would favour small results, so they are drawn again.
     while (again := bits - bits % width > ~(width - np.uint64(1))).any():
         bits = np.where(again, hashing.mix(1, bits), bits)
-    return (start + bits % width).astype(dtype)  # type: ignore[no-any-return]
+    return (start + bits % width).astype(dtype)
 
 
 def _bernoulli(bits: Keys, dtype: np.dtype[Any], p: Array) -> Array:
     if not ((p >= 0) & (p <= 1)).all():
         raise ValueError("p must be between 0 and 1")
-    return hashing.unit(bits) < p  # type: ignore[no-any-return]
+    return hashing.unit(bits) < p
 
 
 def _generators(draws: Draws) -> Column:

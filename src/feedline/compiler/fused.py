@@ -64,7 +64,7 @@ class Fused(Transform):
         return " → ".join(part.label() for part in self.fused)
 
     @cached_property
-    def fan_in(self) -> int:  # type: ignore[override]
+    def fan_in(self) -> int:
         return int(np.prod([part.fan_in for part in self.fused]))
 
     def output_length(self, rows: int) -> int:

@@ -216,7 +216,7 @@ def _index(value: Lifted, index: Any) -> Array | None:
     arrays = [part for part in parts if not isinstance(part, slice) and part is not None and part is not ...]
     simple = all(isinstance(part, int | np.integer) and type(part) is not bool for part in arrays)
     # Index arrays that stand apart send their axes to the front, ahead of the column's.
-    return value.array[(slice(None), *parts)] if simple or (len(arrays) == 1 and np.ndim(arrays[0])) else None  # type: ignore[no-any-return]
+    return value.array[(slice(None), *parts)] if simple or (len(arrays) == 1 and np.ndim(arrays[0])) else None
 
 
 def _pick(value: Lifted, index: Any) -> Array | None:

@@ -153,7 +153,7 @@ def _may_overlap(first: Column, second: Column) -> bool:
         for c in (first, second)
         if isinstance(c, Dense | Ragged)
     ]
-    return len(arrays) < 2 or bool(np.may_share_memory(*arrays))
+    return len(arrays) < 2 or bool(np.may_share_memory(arrays[0], arrays[1]))
 
 
 def _shared(column: Column) -> Column:

@@ -36,7 +36,7 @@ class BadExample(Exception):
 
 def layout_of(chunk: Chunk) -> Hashable:
     """Equal for chunks that one program can run on."""
-    return tree.outline(chunk.data, _kind_of), type(chunk.members)
+    return tree.outline(chunk.data, _kind_of), type(chunk.members).__name__
 
 
 def _kind_of(column: Column) -> Hashable:
@@ -68,7 +68,7 @@ class _Tracer(Scope):
         self.part = self.calls = 0
         self.node: Node
         self.batch_at: int | None = None
-        members = chunk.members and chunk.members.take(slice(1)).rows()[0]
+        members = None if chunk.members is None else chunk.members.take(slice(1)).rows()[0]
         self.row_keys = None if members is None else members[None, :, KEY]
 
     def through(self, parts: Sequence[Node]) -> Program | str:

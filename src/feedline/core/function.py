@@ -101,7 +101,7 @@ class ElementScope(Scope):
             if error.path is None and read_in_row == self.row and isinstance(path, str | bytes | os.PathLike):
                 error.path = os.fsdecode(path)
             if members is not None and error.row is not None and error.row < len(members):
-                members, origin = None, members[error.row, ORIGIN]
+                origin, members = members[error.row, ORIGIN], None
         return Failure(error, str(self.stage), int(origin), in_batch=members is not None)
 
     def _members(self) -> Any:

@@ -169,7 +169,7 @@ class Node:
         own = self.__dict__
         clone.__dict__.update(
             {name: own[name] for name in self.__dataclass_fields__ if name in own}, **fields
-        )  # type: ignore[attr-defined]
+        )
         return clone
 
     def walk(self) -> Iterator[Node]:

@@ -18,7 +18,7 @@ def is_branch(value: Any) -> bool:
 
 
 def children(branch: Any) -> Iterable[Any]:
-    return branch if isinstance(branch, tuple) else branch.values()  # type: ignore[no-any-return]
+    return branch if isinstance(branch, tuple) else branch.values()
 
 
 def rebuild(branch: Any, values: Iterable[Any]) -> Any:
@@ -48,7 +48,7 @@ def with_leaves(tree: Tree, values: Iterable[Any]) -> Tree:
     return map_leaves(lambda _: next(remaining), tree)
 
 
-def outline(tree: Tree, describe: Callable[[Any], Hashable] = lambda _: None) -> Hashable:
+def outline(tree: Tree, describe: Callable[[Any], Hashable] = lambda _: None) -> Any:
     """A hashable summary. It is equal for two trees that nest alike and whose leaves describe alike."""
     if not is_branch(tree):
         return describe(tree)

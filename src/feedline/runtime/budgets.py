@@ -70,7 +70,7 @@ def cgroup_memory() -> float:
             words = _words(folder / "memory.stat")
             statistics = dict(zip(words[::2], words[1::2]))
             limits.append(
-                max(0, int(limit[0]) - int(statistics.get("anon") or statistics.get("total_rss", 0)))
+                max(0, int(limit[0]) - int(statistics.get("anon") or statistics.get("total_rss", "0")))
             )
     return min(limits)
 

@@ -161,7 +161,7 @@ class NodeCursor:
             counters = meter.stop(watch, self.node, self._counters)
             if meter.on_open is not None and self._is_new:
                 self._is_new = False
-                meter.on_open(self.node, self._parent and self._parent.node, watch[0])
+                meter.on_open(self.node, self._parent.node if self._parent else None, watch[0])
             if self._cancelled:
                 raise Cancelled
             if chunk is None:

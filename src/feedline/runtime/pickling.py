@@ -111,7 +111,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _module_of(value: Any) -> str | None:
-    return value.__name__ if isinstance(value, types.ModuleType) else value.__module__  # type: ignore[no-any-return]
+    return value.__name__ if isinstance(value, types.ModuleType) else value.__module__
 
 
 def _sent_class(number: int) -> type:

@@ -12,8 +12,11 @@ from feedline.runtime.tuner import Tuner
 
 
 class Pool(Protocol):
-    name: str
-    holds_gil: bool
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def holds_gil(self) -> bool: ...
 
     @property
     def workers(self) -> int:

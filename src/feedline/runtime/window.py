@@ -363,4 +363,4 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         tuner = Tuner(session.cores, workers, may_wait or is_remote, work.fan_in)
         tuner.restart(task_seconds=_REMOTE_TASK_SECONDS if is_remote else None)
         learned = stage.notes[key] = _Learned(tuner)
-    return learned  # type: ignore[no-any-return]
+    return learned
