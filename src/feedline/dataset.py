@@ -567,6 +567,47 @@ class Dataset(Pipeline):
         shards = Dataset.from_tensor_slices([Dataset(shard) for shard in saved.shards_of(node)])
         return _datasets("the result of reader_func", [reader_func(shards)])[0]
 
+    # Devices and frameworks.
+
+    def to_device(self, device: Any) -> Dataset:
+        """Arrays become tensors on this torch device, and what is below runs there, ahead of the consumer.
+
+        A function that can be traced is lowered to torch, with NumPy's dtypes. Any other receives tensors.
+        """
+        return self._then(ToDevice(self._node, find_device(device)))
+
+    def to_host(self) -> Dataset:
+        """Back to NumPy arrays after `to_device`. Without one above, it changes nothing."""
+        return self._then(self._node if self._node.device is None else ToHost(self._node))
+
+    def to_torch(self) -> TorchLoader:
+        """Stands where a `DataLoader` would. It has `len`, `set_epoch` and a state to save and load."""
+        require("torch", "to_torch")
+        from feedline.adapters.torch import TorchLoader
+
+        return TorchLoader(self)
+
+    def to_jax(self, sharding: Any = None, *, prefetch: int = 1) -> JaxLoader:
+        """A loader of JAX arrays, sent `prefetch` batches ahead to a device, a `Sharding`, or one per leaf."""
+        require("jax", "to_jax")
+        from feedline.adapters.jax import JaxLoader
+
+        return JaxLoader(self, sharding, whole_number("prefetch", prefetch, 0))
+
+    def to_tf(self, output_signature: Any = None) -> Any:
+        """A `tf.data.Dataset`. Its spec is `element_spec`, unless you give one."""
+        require("tensorflow", "to_tf")
+        from feedline.adapters.tensorflow import tf_dataset
+
+        return tf_dataset(self, output_signature)
+
+    def to_keras(self, output_signature: Any = None) -> Any:
+        """For Keras 3's `fit`, `evaluate` and `predict`. Only its TensorFlow back end reads the signature."""
+        require("keras", "to_keras")
+        from feedline.adapters.keras import KerasBatches
+
+        return KerasBatches(self, output_signature)
+
     # The dataset as a whole.
 
     def with_options(self, options: Options, name: str | None = None) -> Dataset:
