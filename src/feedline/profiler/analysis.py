@@ -135,7 +135,7 @@ def _stage(operator: Operator, costs: Costs, loop: Loop, step_time: float) -> St
         state = "waits on I/O"
     else:
         state = "holds the GIL" if operator.holds_gil else "computes"
-    compiled = f"vectorised: {', '.join(operator.primitives)}" if operator.primitives else ""
+    compiled = f"vectorised: {', '.join(operator.primitives)}" if operator.primitives else operator.on_device
     depth, outer = 0, operator.within
     while outer is not None:
         depth, outer = depth + 1, outer.within
@@ -145,7 +145,7 @@ def _stage(operator: Operator, costs: Costs, loop: Loop, step_time: float) -> St
         lane.place,
         cpu + blocked,
         cpu,
-        max(on_cores, sum(charge.seconds / charge.lane.workers for charge in charges)),
+        max(on_cores, sum(charge.seconds / charge.spread / charge.lane.workers for charge in charges)),
         operator.elements / step_time,
         operator.bytes_in,
         operator.bytes_out,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from feedline.compiler.fused import Fused
-from feedline.compiler.operations import NUMPY
+from feedline.compiler.lowered import Lowered, step_name
+from feedline.compiler.offload import Complete
 from feedline.compiler.program import Program
 from feedline.compiler.stages import Fetch, Indices, Stage
 from feedline.core.counters import Counters, key_of
@@ -15,15 +16,19 @@ from feedline.core.node import Calling, Node
 from feedline.core.options import AUTOTUNE
 from feedline.ops.interleave import Interleave
 from feedline.ops.map import Map
+from feedline.ops.transfer import ToDevice, ToHost
 from feedline.profiler import units
 from feedline.profiler.model import CALLER, Charge, Lane, Operator
 from feedline.profiler.recording import Evidence
+from feedline.profiler.spans import overlap
 from feedline.runtime.tuner import MOST_WORKERS
+from feedline.service.fleet import CALLS_EACH
+from feedline.service.narrow import Finish, Send
+from feedline.service.records import ReadRecords
 from feedline.sources.files import FILES_AHEAD, FileSource
 from feedline.sources.sequence import Lookup
 
 HELD_GIL = 0.6  # of the probes made while an operator ran
-_COPIES = ("to_device", "to_host")
 
 
 @dataclass
@@ -34,8 +39,11 @@ class Costs:
 
     def of(self, node: Node) -> Operator | None:
         """The operator for a node of the pipeline as it was written."""
-        own = (each for each in self.operators if each.within is None and each.kind != "copy")
-        return next((each for each in own if each.node.number == node.number), None)
+        return next((each for each in reversed(self.all_of(node)) if not _is_crossing(each.node)), None)
+
+    def all_of(self, node: Node) -> list[Operator]:
+        """The planner makes several of some nodes."""
+        return [each for each in self.operators if each.within is None and each.node.number == node.number]
 
     def charges_of(self, *operators: Operator | None) -> list[Charge]:
         """With those of the datasets that their functions made."""
@@ -89,12 +97,14 @@ class _Walk:
         last: Operator | None = None
         if isinstance(node, Fetch):
             last = self.visit(node.target, place)
-        elif isinstance(node, Fused):
-            for index, part in enumerate(node.fused):
+        elif isinstance(node, Fused | Lowered):
+            for index, part in enumerate(node.parts):
                 last = self.new_operator(part, above, place)
                 _note_compilation(last, node, index)
                 self.charge(last, part, place)
                 above = [last]
+        elif node.is_plumbing and not isinstance(node, Complete):
+            last = above[0]
         else:
             last = place.helps or self.new_operator(node, above, place)
         if last is not None:
@@ -132,7 +142,9 @@ class _Walk:
         executor = counters.executor or "threads"
         noun = {"threads": "thread", "processes": "process"}.get(executor)
         place = units.counted(round(workers * copies), noun) if noun else executor
-        is_remote = stage.pool is not None and counters.away > 0
+        if is_remote := stage.pool is not None and counters.away > 0:
+            workers = max(1, workers // CALLS_EACH)
+            place = f"{units.counted(workers, 'worker')} on the cluster"
         lane = Lane(place, workers * copies, fill=counters.fill, is_remote=is_remote)
         busy = sum(self.counters(node).wall for node in stage.work.members)
         # The tuner adds workers for as long as they help, and only while they are waited for.
@@ -178,8 +190,11 @@ class _Walk:
         if not _may_block(node, operator) or (operator.holds_gil and cpu > 0.5 * wall / place.lane.workers):
             blocked = 0.0
         takes_gil = operator.holds_gil and is_here
+        # Outside a stage, compiled work on a large chunk is shared among threads.
+        is_shared = operator.primitives and place.stage is None and place.copies == 1
+        spread = overlap([span for span in self.evidence.spans if span.key == key]) if is_shared else 1.0
         self.costs.charges.append(
-            Charge(operator, place.lane, cpu * place.scale, blocked * place.scale, takes_gil)
+            Charge(operator, place.lane, cpu * place.scale, blocked * place.scale, takes_gil, spread)
         )
         opens, seconds = self.evidence.openings.get(key, (0, 0.0))
         if opens * place.scale > operator.opens:
@@ -193,10 +208,13 @@ class _Walk:
         operator = Operator(stage, label, stage.site, "copy", place.within, last.elements)
         operator.bytes_in = operator.bytes_out = last.bytes_out
         self.costs.operators.append(operator)
-        blocked = max(0.0, counters.away - worked - counters.away_cpu * self.crowding)
-        here = Lane(lane.place, lane.workers, lane.could_grow_to, lane.fill) if lane.is_remote else lane
+        # Each of the cluster's workers has a call in line behind the one that it is working on.
+        calls = CALLS_EACH if lane.is_remote else 1
+        blocked = max(0.0, counters.away - calls * worked - counters.away_cpu * self.crowding)
+        link = replace(lane, workers=lane.workers * calls) if lane.is_remote else lane
+        here = replace(link, is_remote=False) if lane.is_remote else lane
         self.costs.charges += [
-            Charge(operator, lane, 0.0, blocked * place.scale),
+            Charge(operator, link, 0.0, blocked * place.scale),
             Charge(operator, here, counters.away_cpu * place.scale),
         ]
 
@@ -207,10 +225,15 @@ def _label(node: Node, place: _Place) -> str:
     return units.printable(f"{node.name}(each file)" if is_one_of_many else node.label())
 
 
+def _is_crossing(node: Node) -> bool:
+    """The planner put it where elements go to another process, machine or device."""
+    return isinstance(node, Stage | Send | Finish | Complete)
+
+
 def _kind(node: Node) -> str:
-    if getattr(node, "name", "") in _COPIES:
+    if _is_crossing(node) or isinstance(node, ToDevice | ToHost):
         return "copy"
-    if not node.inputs or isinstance(node, Lookup):
+    if not node.inputs or isinstance(node, Lookup | ReadRecords):
         return "read"
     return "map" if isinstance(node, Calling) else "arrange"
 
@@ -218,20 +241,20 @@ def _kind(node: Node) -> str:
 def _may_block(node: Node, operator: Operator) -> bool:
     """For the others, time off the CPU was spent in line for it or for the GIL."""
     if isinstance(node, Calling):
-        return node.has_effects or node.proof.reads_files
-    return not node.is_plumbing and (
-        operator.kind in ("read", "copy") or getattr(node, "name", "") in ("cache", "snapshot")
-    )
+        return node.has_effects or node.proof.reads_files or node.device is not None
+    if node.is_plumbing:
+        return isinstance(node, Complete)
+    return operator.kind in ("read", "copy") or node.freezes
 
 
-def _note_compilation(operator: Operator, fused: Fused, index: int) -> None:
+def _note_compilation(operator: Operator, fused: Fused | Lowered, index: int) -> None:
+    if isinstance(fused, Lowered):
+        operator.per_element, operator.on_device = "", fused.remark(index)
+        return
     for (first, _, _), found in list(fused.compiled.programs.items()):
         if isinstance(found, Program) and first <= index < first + found.span:
-            steps = [step for step in found.steps if step.part == index - first]
-            operator.primitives = [
-                step.params["operation"].name if step.primitive is NUMPY else step.primitive.name
-                for step in steps
-            ]
+            steps = [step for step in found.routine.steps if step.part == index - first]
+            operator.primitives = [step_name(step) for step in steps]
             runs = [getattr(step.primitive.run, "func", step.primitive.run) for step in steps]
             operator.on_images = sum(run.__module__.startswith("feedline.image") for run in runs)
             operator.per_element = ""

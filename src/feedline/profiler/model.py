@@ -51,6 +51,7 @@ class Operator:
     primitives: Sequence[str] = ()  # what it was compiled to
     on_images: int = 0  # how many of them are image functions
     per_element: str = ""  # why its function was not compiled
+    on_device: str = ""  # how it runs there
 
     @property
     def element_bytes(self) -> float:
@@ -66,6 +67,7 @@ class Charge:
     cpu: float
     blocked: float = 0.0  # neither running nor in line for a core or the GIL
     takes_gil: bool = False  # the one of the loop's own process
+    spread: float = 1.0  # among how many threads the lane shares it
 
     @property
     def seconds(self) -> float:
@@ -102,7 +104,8 @@ class Loop:
                 "lane",
                 self.step + _HANDOVER_SECONDS if lane is CALLER else 0.0,
                 _shares(
-                    (each.operator, each.seconds / max(lane.workers, lane.could_grow_to)) for each in own
+                    (each.operator, each.seconds / each.spread / max(lane.workers, lane.could_grow_to))
+                    for each in own
                 ),
             )
             for lane, own in lanes.items()

@@ -98,11 +98,14 @@ class Recording:
         meter.spans, meter.on_open = self._spans, functools.partial(self._saw_open, weakref.ref(iterator))
         for counters in list(meter.counters.values()):
             counters.arrays = counters.arrays or None
-        before, self._pipeline = self._pipeline, iterator.binding.node
+        if iterator.plan is not None:
+            self._adopt_plan(iterator)
+
+    def _adopt_plan(self, iterator: DatasetIterator) -> None:
+        before, self._pipeline, self._plan = self._pipeline, iterator.binding.node, iterator.plan
         if before is not None and _outline(before) != _outline(self._pipeline):
             self.restart()  # a cache has been filled, so earlier figures are of another plan
-            self._plan, self.plan_changed = None, True
-        self._plan = iterator.plan or self._plan
+            self.plan_changed = True
 
     def let_go(self) -> None:
         self._meter.spans = self._meter.on_open = None
@@ -145,8 +148,8 @@ class Recording:
     ) -> None:
         key = key_of(node)
         if opener is None:
-            if (iterator := reference()) is not None:
-                self._plan = iterator.plan
+            if (iterator := reference()) is not None and node is iterator.plan:
+                self._adopt_plan(iterator)
         elif all(node is not source for source in opener.inputs):
             opened = self._opened.setdefault(key_of(opener), {})
             opened.setdefault(key, Opened(node, node.notes is opener.notes))

@@ -45,6 +45,15 @@ def _flattened(spans: list[Span]) -> list[Span]:
     return stretches
 
 
+def overlap(spans: Sequence[Span]) -> float:
+    """How many of these run at once, on average, while any does."""
+    covered, until = 0.0, -np.inf
+    for span in sorted(spans, key=lambda span: span.start):
+        end = max(until, span.start + span.seconds)
+        covered, until = covered + end - max(until, span.start), end
+    return sum(span.seconds for span in spans) / covered if covered else 1.0
+
+
 def found_at(stretches: Sequence[Span], moments: Sequence[float]) -> list[int]:
     """For each moment, the index of the one of a thread's stretches that holds it, or -1."""
     starts = np.array([stretch.start for stretch in stretches])

@@ -15,7 +15,6 @@ from feedline.profiler.advice.case import COPIED_BYTES_A_SECOND, Case, Fix, Need
 from feedline.profiler.model import Charge, Lane, Operator
 from feedline.sources.files import FileSource
 
-CACHES = ("cache", "snapshot")
 _DISK_BYTES_A_SECOND = 1e9
 _SIZED_FILES = 8
 
@@ -34,7 +33,7 @@ def unfilled_cache(case: Case) -> str | None:
     """A remark, if this pass still runs what a cache will spare later ones."""
     for node, operator in reversed(list(case.operators())):
         above = case.charges_of(source for each in node.inputs for source in each.walk())
-        if name_of(node) in CACHES and any(charge.seconds for charge in above):
+        if node.freezes and node.settled() is None and any(charge.seconds for charge in above):
             gain = units.times(case.speedup(case.without(above)))
             return (
                 f"This pass is still filling {operator.label} at {units.short(node.site)}. Later passes skip "
@@ -49,7 +48,7 @@ def _cache_after(case: Case, node: Node, operator: Operator) -> Fix | None:
     if node in moved or isinstance(node, Prefetch) or not all(_can_move_below(each, node) for each in moved):
         return None
     functions = [each for each in above if isinstance(each, Calling)]
-    if any(name_of(each) in CACHES for each in case.pipeline.walk() if each in above or node in each.walk()):
+    if any(each.freezes or each.device for each in above) or any(each.freezes for each in case.below(node)):
         return None
     if any(each.proof.may_draw or "random" in (each.proof.unproved or "") for each in functions):
         return None

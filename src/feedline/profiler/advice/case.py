@@ -57,7 +57,7 @@ class Case:
         return [other for other in self.pipeline.walk() if other is not node and node in other.walk()]
 
     def charges_of(self, nodes: Iterable[Node]) -> list[Charge]:
-        return self.costs.charges_of(*map(self.costs.of, nodes))
+        return self.costs.charges_of(*[each for node in nodes for each in self.costs.all_of(node)])
 
     def changed(self, chosen: Iterable[Charge], change: Callable[[Charge], Charge]) -> list[Charge]:
         picked = set(map(id, chosen))

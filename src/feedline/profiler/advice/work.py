@@ -11,8 +11,7 @@ from feedline.core.node import Node
 from feedline.ops.map import Map
 from feedline.ops.shuffle import Shuffle
 from feedline.profiler import units
-from feedline.profiler.advice.caching import CACHES
-from feedline.profiler.advice.case import COPIED_BYTES_A_SECOND, Case, Fix, Needs, cpu_of, name_of
+from feedline.profiler.advice.case import COPIED_BYTES_A_SECOND, Case, Fix, Needs, cpu_of
 from feedline.profiler.model import Charge, Lane, Operator
 from feedline.sources.sequence import Lookup
 
@@ -122,7 +121,7 @@ def avoid_float64(case: Case) -> Iterator[Fix]:
 def hold_small_elements(case: Case) -> Iterator[Fix]:
     """A shuffle's buffer or a cache, moved above maps that make elements larger."""
     for node, operator in case.operators():
-        is_cache = name_of(node) in CACHES and bool(node.inputs)
+        is_cache = node.freezes
         if not (is_cache or isinstance(node, Shuffle)) or not operator.bytes_in:
             continue
         best, smallest, above = None, operator.element_bytes / 2, node.inputs[0]
