@@ -10,7 +10,7 @@ export DATA JOB
 LIST_PEERS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["bench"], sep="\n")
 
-.PHONY: test demo bench
+.PHONY: test demo bench gpu-check
 
 test: $(VENV)/.has-test
 	$(VENV)/bin/ruff check .
@@ -25,11 +25,19 @@ demo: $(DEMO_VENV)/.has-demo
 bench: $(VENV)/.has-bench
 	@$(VENV)/bin/python -m benchmarks $${JOB:+"$$JOB"} $(OPTIONS)
 
+# With GPU_PYTHON=python3, it uses that Python as it is and installs nothing.
+gpu-check: $(if $(GPU_PYTHON),,$(VENV)/.has-gpu)
+	@$(or $(GPU_PYTHON),$(VENV)/bin/python) -m benchmarks.gpu_check $(OPTIONS)
+
 $(VENV)/bin/pip $(DEMO_VENV)/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.has-test: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable '.[test]'
+	@touch $@
+
+$(VENV)/.has-gpu: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.[torch]' opencv-python-headless
 	@touch $@
 
 $(DEMO_VENV)/.has-demo: pyproject.toml | $(DEMO_VENV)/bin/pip

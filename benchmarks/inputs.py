@@ -50,12 +50,17 @@ def write_shards(folder, examples, shards):
             getattr(message.features.feature[name], kind).value.append(value)
         return message.SerializeToString()
 
-    framing_bytes = 16
     records = [encode(example) for example in examples]
     for shard, positions in enumerate(np.array_split(range(len(records)), shards)):
         path = folder / f"{shard:03}.tfrecord"
         with tf.io.TFRecordWriter(str(path)) as writer:
             for position in positions:
                 writer.write(records[position])
-        sizes = np.array([len(records[position]) + framing_bytes for position in positions])
-        np.savetxt(f"{path}.index", np.column_stack([sizes.cumsum() - sizes, sizes]), fmt="%d")
+        write_index(path, [records[position] for position in positions])
+
+
+def write_index(path, records):
+    """DALI's index of a TFRecord file."""
+    framing_bytes = 16
+    sizes = np.array([len(record) + framing_bytes for record in records])
+    np.savetxt(f"{path}.index", np.column_stack([sizes.cumsum() - sizes, sizes]), fmt="%d")

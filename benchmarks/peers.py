@@ -24,7 +24,7 @@ def single_threaded_opencv():
     return cv2
 
 
-def dataloader(make_batch):
+def dataloader(make_batch, pin_memory=False):
     """DataLoader over `make_batch(number)`: whole batches, so nothing is fetched or collated by the item."""
     import torch
 
@@ -39,6 +39,7 @@ def dataloader(make_batch):
         sampler=itertools.count(),
         num_workers=CORES,
         prefetch_factor=4,
+        pin_memory=pin_memory,
         multiprocessing_context="fork",
     )
 

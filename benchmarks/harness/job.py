@@ -73,4 +73,5 @@ class Job:
     targets: Sequence = ()
     make_inputs: Callable[[], object] = lambda: None
     is_stream: bool = True
+    uses_gpu: bool = False
     describe: Callable[[Outcomes], Iterable[Row]] | None = None  # in place of one row for each trial

@@ -1,9 +1,5 @@
 """Turns outcomes into the table."""
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
 from benchmarks.harness import units
 from benchmarks.harness.job import Row
 
@@ -46,6 +42,11 @@ def _trial_row(job, outcome, outcomes):
 
 
 def table(rows_by_job, caption):
+    # Imported here, since the GPU check takes only the rows and may lack rich.
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
     result = Table(box=box.HORIZONTALS, caption=caption)
     for name, heading in COLUMNS.items():
         is_prose = name in ("label", "remark")

@@ -15,7 +15,7 @@ from benchmarks import jobs
 
 CHECKOUT = Path(__file__).parents[2]
 TIMEOUT_SECONDS = 900
-QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
+QUIET, NO_GPU = {"TF_CPP_MIN_LOG_LEVEL": "3"}, {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def take_turn(job_name, step, system="", cases=("",), seconds=0.0, wrapper=(), verbose=False):
@@ -23,7 +23,10 @@ def take_turn(job_name, step, system="", cases=("",), seconds=0.0, wrapper=(), v
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         answers_path = Path(folder, "answers.json")
         request = json.dumps([job_name, step, system, list(cases), seconds, str(answers_path)])
-        ending = _run([*wrapper, sys.executable, "-m", __name__, request], None if verbose else log)
+        environment = QUIET | ({} if jobs.load(job_name).uses_gpu else NO_GPU) | os.environ
+        ending = _run(
+            [*wrapper, sys.executable, "-m", __name__, request], environment, None if verbose else log
+        )
         if answers_path.exists():
             return json.loads(answers_path.read_text())
         log.seek(0)
@@ -31,9 +34,9 @@ def take_turn(job_name, step, system="", cases=("",), seconds=0.0, wrapper=(), v
         return {case: {"error": f"{ending} {last_words}"} for case in cases}
 
 
-def _run(command, log):
+def _run(command, environment, log):
     process = subprocess.Popen(
-        command, cwd=CHECKOUT, env=QUIET | os.environ, stdout=log, stderr=log, start_new_session=True
+        command, cwd=CHECKOUT, env=environment, stdout=log, stderr=log, start_new_session=True
     )
     try:
         return f"exited with status {process.wait(TIMEOUT_SECONDS)}"

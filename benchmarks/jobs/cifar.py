@@ -31,7 +31,7 @@ def files():
     return inputs.record_files(inputs.made_once("cifar", write))
 
 
-def feedline(paths=None):
+def feedline_parts(paths=None):
     import feedline as fl
 
     features = {"image": fl.io.FixedLenFeature([], bytes), "label": fl.io.FixedLenFeature([], np.int64)}
@@ -47,7 +47,12 @@ def feedline(paths=None):
         images = fl.image.random_affine(images, degrees=DEGREES, zoom=ZOOM, flip=True)
         return fl.image.rescale(images, 1 / 255), labels
 
-    return fl.TFRecordDataset(paths or files()).repeat().map(parse).map(clean).batch(BATCH).map(augment)
+    return fl.TFRecordDataset(paths or files()), parse, clean, augment
+
+
+def feedline(paths=None):
+    records, parse, clean, augment = feedline_parts(paths)
+    return records.repeat().map(parse).map(clean).batch(BATCH).map(augment)
 
 
 def warp_matrices(degrees, zooms, mirrors):
@@ -88,10 +93,10 @@ def with_opencv(loader, separable=True):
         yield np.multiply(np.asarray(images), np.float32(1 / 255), dtype=np.float32), labels
 
 
-def dali_outputs(dali):
+def dali_outputs(dali, paths=None, on_gpu=False):
     fn, rng = dali.fn, np.random.default_rng(0)
-    raw, labels = peers.dali_read_examples(dali, files())
-    images = fn.reshape(raw, shape=[SIDE, SIDE, 3], layout="HWC")
+    raw, labels = peers.dali_read_examples(dali, paths or files())
+    images = fn.reshape(raw.gpu() if on_gpu else raw, shape=[SIDE, SIDE, 3], layout="HWC")
     images = fn.gaussian_blur(images, window_size=TAPS, sigma=SIGMA)
 
     def draw_matrices():

@@ -1,0 +1,1 @@
+from numba.cloudpickle import *  # noqa: F403

@@ -1,0 +1,92 @@
+"""`cifar` feeding a training step, beside the same step on one cached batch.
+
+On a GPU the step is ResNet-50's. With none it is a sleep, so short that the input needs 70% of the cores.
+"""
+
+import itertools
+import statistics
+import time
+
+from benchmarks import accelerator
+from benchmarks.accelerator import DEVICE
+from benchmarks.harness import units
+from benchmarks.harness.job import FEEDLINE, Job, Reading, Row, Trial
+from benchmarks.harness.meter import CORES, consume
+from benchmarks.harness.targets import judged
+from benchmarks.jobs import cifar, device
+
+LEAST_SHARE, BUSY_CORES = 0.98, 0.7
+WARM_STEPS, TURNS = 8, 2
+
+
+def resnet_step():
+    import torch
+    import torchvision
+
+    torch.backends.cudnn.benchmark = True
+    model = torchvision.models.resnet50(num_classes=10).to(DEVICE, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+
+    def step(images, labels):
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = torch.nn.functional.cross_entropy(model(images.permute(0, 3, 1, 2)), labels)
+        loss.backward()
+        optimizer.step()
+
+    return step, getattr(torch, DEVICE).synchronize
+
+
+def sleeping_step(batches):
+    consume(itertools.islice(batches, 40))
+    before, count = time.process_time(), 60
+    consume(itertools.islice(batches, count))
+    seconds = (time.process_time() - before) / count / (BUSY_CORES * CORES)
+    return lambda images, labels: time.sleep(seconds), lambda: None
+
+
+def seconds_per_step(step, wait, batches, seconds):
+    # The first steps would live on what was read ahead while the cached batch was timed.
+    for batch in itertools.islice(batches, WARM_STEPS):
+        step(*batch)
+    wait()
+    started = time.perf_counter()
+    for count, batch in enumerate(batches, 1):
+        step(*batch)
+        if count >= WARM_STEPS and time.perf_counter() - started >= seconds:
+            wait()
+            return (time.perf_counter() - started) / count
+
+
+def measure(seconds):
+    """`wall` holds the seconds of a step that is fed, and `cpu` those of the ideal one."""
+    with iter(device.cifar_at_the_end() if DEVICE else cifar.feedline(accelerator.cifar_files())) as batches:
+        step, wait = resnet_step() if DEVICE else sleeping_step(batches)
+        sources = batches, itertools.repeat(next(batches))
+        turns = [
+            [seconds_per_step(step, wait, each, seconds / TURNS) for each in sources] for _ in range(TURNS)
+        ]
+    return Reading(*map(statistics.mean, zip(*turns)))
+
+
+def check():
+    if DEVICE:
+        device.check("cifar", iter(device.cifar_at_the_end()))
+    else:
+        cifar.check(iter(cifar.feedline(accelerator.cifar_files())))
+
+
+def describe(outcomes):
+    [outcome] = outcomes.values()
+    label = f"target: {LEAST_SHARE:.0%} of {'ResNet-50' if DEVICE else 'a sleep'} on a cached batch"
+    if outcome.error:
+        return [Row(label, "no result", remark=outcome.error)]
+    shares = [reading.cpu / reading.wall for reading in outcome.readings]
+    share, remark = statistics.median(shares), f"the step takes {units.duration(outcome.median('cpu'))}"
+    result = f"{share:.1%} ({min(shares):.1%}–{max(shares):.1%})"
+    return [judged(label, share >= LEAST_SHARE, [outcome.trial], remark, result=result)]
+
+
+JOB = Job(
+    [Trial(FEEDLINE, measure, check)], make_inputs=accelerator.cifar_files, describe=describe, uses_gpu=True
+)
