@@ -131,7 +131,7 @@ class FileHome:
             "files": stamps.by_name,
         }
         self.table = self.notes["table"] = writer.commit(about)
-        self.notes["written"] = self.table.about["id"]
+        self.notes["own file"] = self.table.about["id"]
         if changed:
             self.notes["changed itself"] = before, after.digests
 
@@ -163,7 +163,7 @@ class FileHome:
         if about["draws"] and not self.may_freeze:
             return "it holds random draws"
         unknown = about["unknown"] + self.fingerprint.unknown
-        if unknown and self.version is None and about["id"] != self.notes.get("written"):
+        if unknown and self.version is None and about["id"] != self.notes.get("own file"):
             return str(unknown[0])
         now = stamp_files(about["files"]).by_name
         return next(
