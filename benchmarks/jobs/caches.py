@@ -16,7 +16,7 @@ from benchmarks.harness.targets import NOT_MEASURED, judged, measured
 
 TF_DATA, TIMES = "tf.data", 2
 # Elements, and how many of them make a batch.
-DATA = {"numbers": (40_000, 256), "lines": (20_000, 256), "32×32": (10_000, 256), "224×224": (400, 16)}
+DATA = {"numbers": (10_000, 256), "lines": (10_000, 256), "32×32": (5_000, 256), "224×224": (800, 16)}
 WAYS = ["cache()", "cache(path)", "snapshot", "save and load"]
 
 
@@ -57,21 +57,23 @@ def passes(system, kind, way, folder):
     return lambda: consume(batches(kept)), lambda: batches(kept)
 
 
-def trial(system, kind, way, phase):
-    def once():
+def timed(work):
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+@functools.cache
+def readings(system, kind, way):
+    """Of writing and of reading. The first run pays for imports, and for fresh memory."""
+    for _ in range(2):
         with tempfile.TemporaryDirectory() as folder:
             write, read = passes(system, kind, way, folder)
-            if phase == "read":
-                write()
-            cpu, wall = time.process_time(), time.perf_counter()
-            consume(read()) if phase == "read" else write()
-            return time.perf_counter() - wall, time.process_time() - cpu
+            times = {"write": timed(write), "read": timed(lambda read=read: consume(read()))}
+    return {phase: Reading(*pair, tree_peak_bytes()) for phase, pair in times.items()}
 
-    def measure(seconds):
-        walls, cpus = zip(*[once() for _ in range(3 if system == FEEDLINE or seconds > 2 else 2)])
-        # The first run pays for imports.
-        return Reading(statistics.median(walls[1:]), statistics.median(cpus[1:]), tree_peak_bytes())
 
+def trial(system, kind, way, phase):
     def check():
         if system == FEEDLINE and phase == "read":
             with tempfile.TemporaryDirectory() as folder:
@@ -82,7 +84,7 @@ def trial(system, kind, way, phase):
                         np.concatenate(list(map(peers.to_numpy, batches))), expected
                     )
 
-    return Trial(system, measure, check, f"{phase} {way}, {kind}")
+    return Trial(system, lambda _: readings(system, kind, way)[phase], check, f"{phase} {way}, {kind}")
 
 
 CASES = list(itertools.product(DATA, WAYS, ["write", "read"]))

@@ -56,7 +56,8 @@ EDITS = {
     "property": "class F:\n n = property(lambda self: {})\nf = F()\nds = ds.map(lambda x: f.n)",
     "class constant": "class F:\n n = {}\nf = F()\nds = ds.map(lambda x: f.n)",
     "slots": "class F:\n __slots__ = 'n',\nf = F(); f.n = {}\nds = ds.map(lambda x: f.n)",
-    "dataclass": "from dataclasses import *\n@dataclass\nclass F:\n n: int = {}\nds = ds.map(lambda x: F().n)",
+    "dataclass": "import dataclasses\n@dataclasses.dataclass\nclass F:\n n: int = {}\n"
+    "ds = ds.map(lambda x: F().n)",
     "enum": "import enum\nclass E(enum.Enum):\n A = {}\nds = ds.map(lambda x: E.A.value)",
     "lru_cache": "import functools\n@functools.cache\ndef g(x): return x + {}\nds = ds.map(lambda x: g(x))",
     "vectorize": "ds = ds.map(np.vectorize(lambda x: x + {}))",
@@ -277,3 +278,45 @@ def test_load_ignores_fingerprints(tmp_path):
         == numbers(fl.Dataset.load(tmp_path / "snapshot"))
         == [1, 2]
     )
+
+
+FILES = """
+import pyarrow as pa, pyarrow.parquet, os, tarfile
+from PIL import Image
+if not os.path.exists("a.csv"):
+    open("a.csv", "w").write("a,b\\n1,x\\n"), open("a.jsonl", "w").write('{"a": 1}\\n')
+    pa.parquet.write_table(pa.table({"a": [1]}), "a.parquet")
+    os.makedirs("images/cat"), Image.new("RGB", (4, 4)).save("images/cat/1.png")
+    with tarfile.open("a.tar", "w") as tar: tar.add("a.csv")
+"""
+ORDINARY = [
+    FILES + "ds = fl.CsvDataset('a.csv')",
+    FILES + "ds = fl.JsonlDataset('a.jsonl')",
+    FILES + "ds = fl.ParquetDataset('a.parquet')",
+    FILES + "ds = fl.TarDataset('a.tar')",
+    FILES + "ds = fl.FixedLengthRecordDataset('a.csv', 2)",
+    FILES + "ds = fl.ImageFolderDataset('images').map(lambda raw, _: fl.image.decode(raw))",
+    FILES
+    + "import torchvision as v\nds = fl.Dataset.from_sequence(v.datasets.ImageFolder('images', np.array))",
+    FILES
+    + "import pathlib\nROOT = pathlib.Path('images')\nds = ds.map(lambda _: np.array(Image.open(ROOT / 'cat/1.png')))",
+    "ds = ds.window(2).flat_map(lambda window: window.batch(2)).unbatch().unique().enumerate()",
+    "ds = ds.group_by_window(lambda x: x % 2, lambda _, group: group.batch(2), 2).rebatch([1, 2])",
+    "ds = ds.map(np.arange).bucket_by_sequence_length(len, [2], [2, 2]).ignore_errors().autotune()",
+    "ds = fl.Dataset.zip(dict(a=ds, b=ds.concatenate(ds))).batch(2).for_rank(0, 1)",
+    "ds = fl.Dataset.choose_from_datasets([ds], ds.take(1)).take_while(lambda x: x < 2)",
+    "ds = fl.Dataset.from_generator(lambda: [1], output_signature=fl.TensorSpec([], np.int32))",
+    "import os\nos.path.exists('in') or ds.save('in')\nds = fl.Dataset.load('in')",
+    "import torch\ntorch.manual_seed(0)\nnet = torch.nn.Linear(1, 2).eval()\n"
+    "ds = ds.map(torch.no_grad()(lambda x: net(torch.ones(1) * x)))",
+    "from torchvision import transforms as t\nf = t.Compose([t.ToTensor(), t.Normalize([0], [1])])\n"
+    "ds = ds.map(lambda _: f(np.ones((2, 2, 1), np.uint8)))",
+    "import cv2\nfrom cv2 import flip\nds = ds.map(lambda _: flip(cv2.blur(np.eye(3), (3, 3)), cv2.ROTATE_180))",
+    "import collections as c, json, typing\nclass P(typing.NamedTuple):\n x: int\n"
+    "ds = ds.map(lambda x: P(json.dumps(c.Counter(str(x)))))",
+]
+
+
+@pytest.mark.parametrize("script", ORDINARY, ids=lambda script: script.rpartition("ds = ")[2][:30])
+def test_ordinary_pipelines_need_no_version(run, caplog, script):
+    assert [run(script), run(script)] == [True, False], caplog.text

@@ -9,6 +9,7 @@ import sysconfig
 from typing import Any
 
 from feedline.core import witness
+from feedline.core.folders import cache_folder
 from feedline.core.primitive import current_scope
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
@@ -21,7 +22,11 @@ _LOADERS = ("importlib", "zipimport", "numba", "pkgutil")
 @functools.cache
 def watch_opened_files() -> None:
     """Python cannot remove an audit hook, so it is added only once a cache in a file is written."""
-    not_data = (*_SYSTEM_FOLDERS, sysconfig.get_paths()["stdlib"] + os.sep)
+    not_data = (
+        *_SYSTEM_FOLDERS,
+        sysconfig.get_paths()["stdlib"] + os.sep,
+        f"{cache_folder('indexes')}{os.sep}",
+    )
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _EVENTS or witness.current_witness.get() is None or current_scope.get(None) is None:

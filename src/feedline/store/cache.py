@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import logging
 import math
 import threading
 import time
@@ -21,14 +20,13 @@ from feedline.core.node import Calling, Cursor, Length, Node, Notes, Positions, 
 from feedline.core.options import Options
 from feedline.core.witness import Witness, current_witness
 from feedline.store.filling import next_size, staged
-from feedline.store.progress import Progress
+from feedline.store.progress import Progress, warn_once
 from feedline.store.stored import Stored, in_order, tell_witness
 
 if TYPE_CHECKING:
     from feedline.store.homes import FileHome, MemoryHome
     from feedline.store.writer import Writer
 
-_log = logging.getLogger("feedline")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _POLL_SECONDS = 0.05
 
@@ -181,7 +179,8 @@ class _Fill:
             return chunk
         if chunk is not None and chunk.failed and not self.has_failures:
             self.has_failures = True
-            _log.warning(
+            warn_once(
+                self.cache.notes,
                 "%s is not kept, since an element above it is an error that may not come again. To keep the "
                 "others, put ignore_errors() above it.",
                 self.cache,
@@ -229,7 +228,9 @@ class _Fill:
             if self.waits or error.errno not in _NO_ROOM:
                 error.add_note(f"While writing {self.cache}")
                 raise
-            _log.warning("%s is not kept, and this pass goes on without it: %s", self.cache, error)
+            warn_once(
+                self.cache.notes, "%s is not kept, and this pass goes on without it: %s", self.cache, error
+            )
 
 
 class _Freezer:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ import xxhash
 from feedline.core import witness
 from feedline.core.errors import DataError
 from feedline.core.node import Node, Notes
+from feedline.store.progress import warn_once
 from feedline.store.sinks import Draft, Memory
 from feedline.store.stamps import stamp_files
 from feedline.store.table import NotOurs, Table, open_table
@@ -21,8 +21,6 @@ from feedline.store.writer import Writer
 
 if TYPE_CHECKING:
     from feedline.store.fingerprint import Fingerprint
-
-_log = logging.getLogger("feedline")
 
 
 class Seeds(NamedTuple):
@@ -108,7 +106,7 @@ class FileHome:
         if self.fingerprint.unknown and self.version is None:
             self._warn_of_unknown(self.fingerprint.unknown)
         elif self.stale:
-            _log.warning("%s is written again: %s", self.title, self.stale)
+            warn_once(self.notes, "%s is written again: %s", self.title, self.stale)
         return Writer(Draft(self.path, self.contents), self.title)
 
     def keep(self, writer: Writer, seen: witness.Witness, started: float) -> None:
@@ -118,7 +116,9 @@ class FileHome:
         changed = [part for part, later in zip(before.parts, after.parts) if part.digest != later.digest]
         stamps = stamp_files(sorted(seen.files.copy()), started)
         if edited := stamps.changed or [part.label for part in changed if not part.has_effects]:
-            _log.warning("%s is not kept, since %s changed while it was written", self.title, edited[0])
+            warn_once(
+                self.notes, "%s is not kept, since %s changed while it was written", self.title, edited[0]
+            )
             self.table = writer.table({})
             return
         unknown = [f"what {part.label} uses changed while it ran" for part in changed]
@@ -171,7 +171,8 @@ class FileHome:
         )
 
     def _warn_of_unknown(self, reasons: list[str]) -> None:
-        _log.warning(
+        warn_once(
+            self.notes,
             "%s cannot be fingerprinted, so each run writes it again: %s. To vouch for it, pass version=, "
             "and change that when the data changes.",
             self.title,

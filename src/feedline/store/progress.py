@@ -1,13 +1,14 @@
-"""Shows how far a long write is, on standard error."""
+"""What a write tells the user: how far it is, and why it is not kept."""
 
 from __future__ import annotations
 
+import logging
 import math
 import sys
 import time
 from typing import Any
 
-from feedline.core.node import Length
+from feedline.core.node import Length, Notes
 
 QUIET_SECONDS, LINE_SECONDS = 2.0, 30.0
 
@@ -67,6 +68,13 @@ class Progress:
         )
         self._bar.add_task(self.title, total=self.total, amount="")
         self._bar.start()
+
+
+def warn_once(notes: Notes, message: str, *arguments: Any) -> None:
+    """Under a `repeat`, each turn would say it again."""
+    if (text := message % arguments) not in notes.setdefault("warnings", set()):
+        notes["warnings"].add(text)
+        logging.getLogger("feedline").warning("%s", text)
 
 
 def _megabytes(size: int) -> str:
