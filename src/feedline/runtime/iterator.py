@@ -151,7 +151,7 @@ class DatasetIterator:
         self._place = cursor.place()
         if self._may_be_peek and cursor.position > _PEEK:
             self._count_governed_pass()
-        if self.waited > self._advice_due:
+        if self.waited > self._advice_due and self.counts_as_pass:
             self._advise()
         return rows
 

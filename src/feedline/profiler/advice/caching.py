@@ -50,7 +50,7 @@ def _cache_after(case: Case, node: Node, operator: Operator) -> Fix | None:
     functions = [each for each in above if isinstance(each, Calling)]
     if any(each.freezes or each.device for each in above) or any(each.freezes for each in case.below(node)):
         return None
-    if any(each.proof.may_draw or "random" in (each.proof.unproved or "") for each in functions):
+    if any(map(_seems_random, functions)):
         return None
     if (steps := _steps_in_pass(case, node)) == math.inf:
         return None
@@ -81,6 +81,12 @@ def _cache_after(case: Case, node: Node, operator: Operator) -> Fix | None:
         after,
         Needs.JUDGEMENT if unproved or size is None else Needs.NOTHING,
     )
+
+
+def _seems_random(node: Calling) -> bool:
+    """The proof stops at an unproved function's first fault, so its names are looked through too."""
+    names = [node.proof.unproved or "", *getattr(getattr(node.function, "__code__", None), "co_names", ())]
+    return node.proof.may_draw or (node.has_effects and any("rand" in name.lower() for name in names))
 
 
 def _differs_by_pass(node: Node) -> bool:
