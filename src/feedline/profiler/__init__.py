@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    from feedline.adapters.loader import Loader
     from feedline.dataset import Dataset
     from feedline.profiler.report import Report
     from feedline.profiler.watching import Watch
@@ -18,7 +19,7 @@ Element = TypeVar("Element")
 
 
 def diagnose(
-    dataset: Dataset,
+    dataset: Dataset | Loader,
     step: Callable[[Any], object] | float | None = None,
     *,
     steps: int | None = None,
@@ -26,6 +27,7 @@ def diagnose(
 ) -> Report:
     """Finds out whether a loop over `dataset` waits for it, where, and what would help. Print the report.
 
+    dataset: a dataset, or what its `to_torch` or `to_jax` gave.
     step: a function of one element, or the seconds that a step takes. A function is really called, so it
         trains the model; some calls get the same element. Left out, the pipeline is measured alone.
     steps: how often a function is called, in all: 60 by default. The count depends on nothing else, so

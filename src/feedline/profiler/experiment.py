@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from feedline.adapters.loader import Loader, uncounted_pass
 from feedline.core import compiling, ownership
 from feedline.core.arguments import optional_number
 from feedline.core.function import name_of
@@ -22,7 +23,6 @@ from feedline.profiler.recording import Recording
 from feedline.profiler.report import Report
 from feedline.profiler.synchronise import synchronise
 from feedline.profiler.system import Monitor
-from feedline.runtime.iterator import DatasetIterator
 
 DEFAULT_STEPS, FEWEST_STEPS = 60, 3
 _FEWEST_ELEMENTS = 4  # in any stretch that is timed
@@ -34,8 +34,7 @@ Step = Callable[[Any], object]
 
 
 def run(dataset: Any, step: Step | float | None, steps: int | None, seconds: float) -> Report:
-    dataset = getattr(dataset, "_dataset", dataset) if not isinstance(dataset, Pipeline) else dataset
-    if not isinstance(dataset, Pipeline):
+    if not isinstance(dataset, Pipeline | Loader):
         raise TypeError(
             f"diagnose needs a Feedline dataset, not {type(dataset).__name__}. For any other loader, loop "
             "over fl.watch(loader)."
@@ -74,20 +73,21 @@ def _check_seconds(name: str, value: Any, expected: str) -> None:
 class _Passes:
     """As many elements as are wanted, from passes that the dataset does not count."""
 
-    def __init__(self, dataset: Pipeline, recording: Recording) -> None:
+    def __init__(self, dataset: Any, recording: Recording) -> None:
         self.recording, self._dataset = recording, dataset
-        self._iterator = self._open()
+        self._open()
 
-    def _open(self) -> DatasetIterator:
-        iterator = DatasetIterator(self._dataset._node, self._dataset._options, counts_as_pass=False)
-        self.recording.follow(iterator)
-        return iterator
+    def _open(self) -> None:
+        loader = self._dataset if isinstance(self._dataset, Loader) else None
+        self._iterator = uncounted_pass(self._dataset if loader is None else loader._dataset)
+        self._elements = self._iterator if loader is None else loader._feed(self._iterator)
+        self.recording.follow(self._iterator)
 
     def take(self) -> Any:
         for _ in range(2):
             with contextlib.suppress(StopIteration):
-                return next(self._iterator)
-            self._iterator = self._open()
+                return next(self._elements)
+            self._open()
         raise ValueError("the dataset is empty, or gives its elements only once, so it cannot be measured")
 
     def loop(self, step: Step, count: int, seconds: float = 0.0) -> None:
