@@ -18,7 +18,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 TEST_FILES = ["test_streams", "test_images", "test_pipelines", "test_table", "test_decode", "test_augment"]
 OPTIONAL = {"PIL", "torchvision"}
-MOST_ROUNDS, TURN_SECONDS, MOST_TEST_PROCESSES = 5, 1.0, 8
+MOST_ROUNDS, TURN_SECONDS, MOST_TEST_PROCESSES = 5, 1.0, 9
 
 
 def run_tests(name, shard, shards, device):
@@ -60,7 +60,7 @@ def all_tests_pass(device, deadline):
             print(f"FAILED   {part[0]}: out of time. Compiled kernels are kept, so a second run is faster.")
             return False
 
-    shards = {name: 3 if name == "test_images" and CORES > 4 else 1 for name in TEST_FILES}
+    shards = {name: 4 if name == "test_images" and CORES > 4 else 1 for name in TEST_FILES}
     parts = [(name, shard, count) for name, count in shards.items() for shard in range(count)]
     with ThreadPoolExecutor(min(CORES, MOST_TEST_PROCESSES)) as pool:
         return all(list(pool.map(passes, parts)))

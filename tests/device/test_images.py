@@ -8,7 +8,7 @@ import feedline as fl
 
 im = fl.image
 MEAN, STD = 0.45, 0.25
-SHAPES = [(7, 19, 23, 3), (2, 1, 6, 3), (3, 5, 1, 3), (3, 9, 14, 1), (3, 12, 7, 4)]
+COLOUR = (7, 19, 23, 3)
 
 GEOMETRIC = {
     "affine": lambda x, **k: im.affine(x, degrees=33, zoom=1.3, shear=7, translate=(2.2, -1.1), **k),
@@ -49,18 +49,45 @@ OTHERS = {
 MIXING = {"mixup": im.mixup, "cutmix": im.cutmix}
 
 
-def test_every_function_is_listed(device):
-    assert set(im.__all__) - {"decode"} <= {*GEOMETRIC, *OTHERS, *MIXING}
-
-
-def test_batches_and_single_images(device):
+def check_batches_and_single_images(device, shapes, dtype=np.uint8):
     for name, function in (GEOMETRIC | OTHERS).items():
-        for shape, dtype in [*[(shape, np.uint8) for shape in SHAPES], (SHAPES[0], np.float32)]:
+        for shape in shapes:
             images = noise(shape, dtype)
             for given in images, images[0], images[:0]:
                 on_device = tensor(given, device)
                 assert_matches(function(on_device), function(given), device, what=f"{name} {given.shape}")
                 assert_matches(on_device, given, device, 0, 0, f"{name} edited its input")
+
+
+def test_colour(device):
+    check_batches_and_single_images(device, [COLOUR, (2, 1, 6, 3), (3, 5, 1, 3)])
+
+
+def test_floats(device):
+    check_batches_and_single_images(device, [COLOUR], np.float32)
+
+
+def test_grey(device):
+    check_batches_and_single_images(device, [(3, 9, 14, 1)])
+
+
+def test_alpha(device):
+    check_batches_and_single_images(device, [(3, 12, 7, 4)])
+
+
+def test_every_function_is_listed(device):
+    assert set(im.__all__) - {"decode"} <= {*GEOMETRIC, *OTHERS, *MIXING}
+
+
+def test_no_kernel_reads_a_value_back_or_mixes_devices(device):
+    """Either is an error on the meta device, which holds no values."""
+    images, masks = torch.empty((60, 9, 8, 3), dtype=torch.uint8, device="meta"), np.zeros((60, 9, 8), int)
+    for function in OTHERS.values():
+        assert function(images).is_meta
+    for function in GEOMETRIC.values():
+        assert all(result.is_meta for result in function(images, mask=masks, mask_fill=3))
+    for function in MIXING.values():
+        assert all(result.is_meta for result in function(images, np.arange(60), num_classes=60))
 
 
 def test_images_of_different_sizes_and_strides(device):
@@ -71,7 +98,7 @@ def test_images_of_different_sizes_and_strides(device):
 
 
 def test_masks_share_their_images_draws(device):
-    images = noise(SHAPES[0])
+    images = noise(COLOUR)
     for name, function in GEOMETRIC.items():
         for masks, fill in (noise(images.shape[:3], np.int64), None), (noise((7, 19, 23, 2), np.uint16), 7):
             found = function(tensor(images, device), mask=tensor(masks, device), mask_fill=fill)
@@ -93,7 +120,7 @@ def test_mixing(device):
     labels = np.array([0, 3, 2, 1, 1, 0, 3])
     for name, function in MIXING.items():
         for dtype in np.uint8, np.float32:
-            images = noise(SHAPES[0], dtype)
+            images = noise(COLOUR, dtype)
             found = function(tensor(images, device), tensor(labels, device), num_classes=4, p=0.8, seed=0)
             assert_matches(found, function(images, labels, num_classes=4, p=0.8, seed=0), device, what=name)
 

@@ -11,11 +11,11 @@ from device.support import assert_matches, noise, raises
 import feedline as fl
 from feedline.kernels.device import transfer
 
-IMAGES = noise((22, 9, 11, 3))
+IMAGES = noise((24, 9, 11, 3))
 
 
 def rows():
-    return fl.Dataset.from_tensor_slices((IMAGES, np.arange(22))).with_options(fl.Options(seed=0))
+    return fl.Dataset.from_tensor_slices((IMAGES, np.arange(24))).with_options(fl.Options(seed=0))
 
 
 def augment(images, labels):
@@ -93,7 +93,7 @@ def test_a_trailing_cast_is_done_after_the_transfer(device):
     for host in [
         lambda: rows().map(augment).batch(4).map(scale),
         lambda: rows().map(cropped).batch(4).prefetch(2),
-        lambda: rows().map(planar).batch(5).repeat(2).take(7),
+        lambda: rows().map(planar).batch(6).repeat(2).take(7),
         lambda: rows().batch(4).map(lambda x, y: {"x": (x / 255 - [0.4, 0.5, 0.6]) * 4, "n": x.shape[0] + y}),
         lambda: rows().shuffle().batch(8).map(scale).for_rank(0, 2),
         lambda: rows().map(cropped).shuffle().batch(4).autotune(),
@@ -111,9 +111,9 @@ def test_a_cast_stays_on_the_host_where_something_needs_its_result(device):
     def sometimes(image, label):
         return image / 255 if label % 2 else image * 1.0
 
-    for function in used_twice, sometimes:
-        batches, _ = crossing(rows().map(function).batch(4).to_device(device))
-        assert_matches(batches, list(rows().map(function).batch(4)), device)
+    for function in used_twice, sometimes, scale:  # the last with a short batch at the end
+        host = rows().map(function).batch(5)
+        assert_matches(list(host.to_device(device)), list(host), device)
     dataset = rows().map(scale).batch(4)
     list(dataset.to_device(device))
     assert next(iter(dataset))[0].dtype == np.float32
@@ -152,7 +152,7 @@ def test_errors_come_in_their_place_and_say_why_the_function_got_tensors(device)
     with raises(AttributeError, "astype") as caught:
         next(elements)
     assert "got torch tensors because it branches on a value" in "".join(caught.exception.__notes__)
-    assert len(list(elements)) == 20
+    assert len(list(elements)) == 22
     gaps = fl.Dataset.from_sequence([np.ones(2), np.ma.array([1.0, 2], mask=[0, 1]), np.ones(2)])
     assert len(list(gaps.to_device(device).ignore_errors())) == 2
 

@@ -28,8 +28,8 @@ with (
 ):
     test_images.test_a_whole_chain_in_a_pipeline("cpu")
     assert resample.call_count >= 6 and all(len(call.args[0]) > 1 for call in resample.call_args_list)
-    test_images.test_batches_and_single_images("cpu")
-    test_images.test_images_of_different_sizes_and_strides("cpu")
+    for test in "colour floats grey alpha images_of_different_sizes_and_strides".split():
+        getattr(test_images, f"test_{test}")("cpu")
     test_images.test_a_long_side_keeps_its_precision("cpu")
     assert warp.called
 """

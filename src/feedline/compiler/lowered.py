@@ -106,7 +106,7 @@ class Lowered(Transform):
     @property
     def traces(self) -> dict[tuple[int, Hashable], list[Program] | Untraced]:
         """By the first map and the layout of its input."""
-        return self.notes.setdefault(("lowered", *[id(part.notes) for part in self.maps]), {})  # type: ignore[no-any-return]
+        return self.notes.setdefault(("lowered", *[part.notes.token for part in self.maps]), {})  # type: ignore[no-any-return]
 
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
         with tensors.using(self.device):

@@ -84,14 +84,17 @@ class ToDevice(_Transfer):
         )
 
     def _upload(self, column: Column) -> Column:
-        from feedline.kernels.device.transfer import upload, upload_array
+        from feedline.kernels.device.transfer import take_over, upload, upload_array
 
         if isinstance(column, Postponed):
             values = column.finished(upload_array(column.values, self.target), column.tail.on_device)
             return Objects(list(values.contiguous()))
         if isinstance(column, Dense) and tensors.is_numbers(column.array):
             return Objects(list(upload_array(column.array, self.target)))
-        return Objects([upload(row, self.target) for row in column.rows()])
+        rows = column.rows()
+        if self.input.device is None:
+            take_over(tensors.tensors_in(rows))
+        return Objects([upload(row, self.target) for row in rows])
 
 
 @node_class

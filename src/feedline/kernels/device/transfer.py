@@ -43,6 +43,15 @@ def upload_together(arrays: Sequence[Array], device: Any) -> list[Tensor]:
     return [part.view(array.shape) for part, array in zip(parts, arrays)]
 
 
+def take_over(given: Sequence[Tensor]) -> None:
+    """Lets the current stream use tensors that a source or a worker made on a GPU's default stream."""
+    for tensor in given:
+        if tensor.is_cuda:
+            stream = torch.cuda.current_stream(tensor.device)
+            stream.wait_stream(torch.cuda.default_stream(tensor.device))
+            tensor.record_stream(stream)
+
+
 def _staging(count: int, dtype: np.dtype[Any], device: Any) -> tuple[Tensor, Array]:
     """Host memory, as a tensor and as an array.
 

@@ -28,7 +28,7 @@ _ROW = tl.constexpr(2 * field.FIELDS + 6)
 _START, _LENGTH, _RESIZED, _OFFSET, _EXTENT, _FLIPPED = map(
     tl.constexpr, (field.START, field.LENGTH, field.RESIZED, field.OFFSET, field.EXTENT, field.FLIPPED)
 )
-_FRACTION = tl.constexpr(22)
+_FRACTION, _ONE, _HALF = tl.constexpr(22), tl.constexpr(1 << 22), tl.constexpr(1 << 21)
 
 
 def resample(
@@ -106,7 +106,7 @@ def _taps(axis, index, CUBIC: tl.constexpr, ANTIALIAS: tl.constexpr):
 def _weight(distance, squeeze, share, CUBIC: tl.constexpr, IN_BYTES: tl.constexpr):
     exact = _filter(distance * squeeze, CUBIC) * share
     if IN_BYTES:
-        weight = (exact * (1 << _FRACTION) + tl.where(exact >= 0, 0.5, -0.5)).to(tl.int32)
+        weight = (exact * _ONE + tl.where(exact >= 0, 0.5, -0.5)).to(tl.int32)
     else:
         weight = exact.to(tl.float32)
     return weight
@@ -115,7 +115,7 @@ def _weight(distance, squeeze, share, CUBIC: tl.constexpr, IN_BYTES: tl.constexp
 @triton.jit
 def _narrow(total, IN_BYTES: tl.constexpr):
     if IN_BYTES:
-        total = tl.minimum(tl.maximum((total + (1 << (_FRACTION - 1))) >> _FRACTION, 0), 255)
+        total = tl.minimum(tl.maximum((total + _HALF) >> _FRACTION, 0), 255)
     return total
 
 
