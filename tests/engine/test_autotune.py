@@ -100,7 +100,7 @@ def test_a_function_that_is_not_traced_is_kept_whole_until_its_data_changes(comp
         lambda ds: ds.map(lambda row: slow_sum(row + fl.random.integers(9))).autotune(),
         lambda ds: ds.map(lambda row: row + fl.random.integers(9)).map(slow_sum).autotune(),
         lambda ds: ds.map(slow_sum).autotune(cache=False),
-        lambda ds: ds.map(lambda row: np.stack([row] * 8).astype(np.float64)).autotune(),
+        lambda ds: ds.map(lambda row: row.reshape(30, 100)).autotune(),
     ],
 )
 def test_what_is_random_unproved_or_cheap_is_never_kept(build, computed):

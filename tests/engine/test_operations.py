@@ -106,7 +106,7 @@ def edit_through_view(x, y):
     [
         (lambda x, y: x if x.sum() > 0 else y, "branches on a value"),
         (lambda x, y: x @ y, "Python number"),
-        (lambda x, y: float(x[0]), "Python number"),
+        (lambda x, y: complex(x[0]), "Python number"),
         (lambda x, y: f"{x}", "text"),
         (lambda x, y: np.add(x, y, out=x), "out="),
         (lambda x, y: np.add(x, y, x), "out="),

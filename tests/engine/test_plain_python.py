@@ -5,6 +5,7 @@ import collections
 import colorsys
 import dataclasses
 import functools
+import gc
 import itertools
 import logging
 import random
@@ -388,3 +389,10 @@ def test_a_slow_serial_function_is_named_once(caplog, monkeypatch):
         assert list(dataset) == list(dataset)
     [message] = caplog.messages
     assert "map(slow)" in message and "num_parallel_calls" in message and "time.sleep" in message
+
+
+def test_pipelines_built_on_one_base_never_run_each_others_functions():
+    base = fl.Dataset.range(40).map(lambda x: x + 1)
+    for factor in range(30):
+        assert list(base.map(lambda x, factor=factor: x * factor)) == [x * factor for x in range(1, 41)]
+        gc.collect(1)

@@ -83,12 +83,13 @@ class Fused(Transform):
     @cached_property
     def compiled(self) -> Compiled:
         # Notes are shared by all bound copies of a node, so theirs tell these operators from others.
-        key = (
-            "compiled",
-            self.postpones,
-            *[(id(part.notes), bool(getattr(part, "memo_budget", 0))) for part in self.fused],
-        )
-        return self.notes.setdefault(key, Compiled())  # type: ignore[no-any-return]
+        names = [
+            (part.notes.token, bool(part.memo_budget)) if isinstance(part, Map) else type(part.stacker)  # type: ignore[attr-defined]
+            for part in self.fused
+        ]
+        # The last map keeps the programs: those above it may outlive any number of pipelines built on them.
+        keeper = next((part for part in reversed(self.fused) if isinstance(part, Map)), self)
+        return keeper.notes.setdefault(("compiled", self.postpones, *names), Compiled())  # type: ignore[no-any-return]
 
     @property
     def runs_per_element(self) -> bool:

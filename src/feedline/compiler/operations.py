@@ -98,7 +98,7 @@ NUMPY = Primitive("numpy", _run, on_rows=_on_rows)
 # Elementwise operations.
 
 # Rounded correctly, or exact, so every loop that NumPy may choose agrees.
-_EXACT = frozenset(
+EXACT = frozenset(
     """absolute add bitwise_and bitwise_count bitwise_or bitwise_xor ceil copysign divide equal fabs floor
     floor_divide fmod gcd greater greater_equal invert isfinite isinf isnan lcm left_shift less less_equal
     logical_and logical_not logical_or logical_xor maximum minimum multiply negative not_equal positive
@@ -123,7 +123,7 @@ def _is_float(value: Any) -> bool:
 
 def elementwise(name: str, function: Callable[..., Any]) -> Operation:
     """`function` is the ufunc of that name, or the operator that stands for it."""
-    if name in _EXACT:
+    if name in EXACT:
         return Operation(name, function, lambda *operands: function(*_aligned(operands)), elementwise=True)
 
     def is_integer_power(*operands: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from feedline.compiler import offload, rules
 from feedline.compiler.bind import bind_inner
@@ -26,7 +27,7 @@ def plan(
     if options.debug:
         return bound
     node = remember_costly_work(bound, memo_budget, first_row) if memo_budget else bound
-    for rule in (
+    rules_in_order: tuple[Callable[[Node], Node | None], ...] = (
         lambda node: node.before_rules(),
         rules.pick_before_computing,
         functools.partial(compute_own_rows, first_row=first_row),
@@ -34,7 +35,8 @@ def plan(
         *[offload.cross_narrow] * uses_device,
         rules.shuffle_positions,
         lambda node: node.after_rules(),
-    ):
+    )
+    for rule in rules_in_order:
         node = rewrite(node, rule)
     return in_stages(offload.offload(node) if uses_device else node, hands_over=not is_inner)
 

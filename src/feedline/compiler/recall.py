@@ -93,7 +93,7 @@ def _deterministic(steps: list[Step]) -> tuple[list[Step], list[Step]]:
 
 def _seconds_of(routine: Routine, slots: Slots, setting: Setting) -> float:
     timings = []
-    for _ in range(2):  # the first may have to compile, or touch new memory
+    for _ in range(3):  # the first ones may have to compile, or touch new memory
         start = time.thread_time()
         routine.run(slots, setting)
         timings.append(time.thread_time() - start)

@@ -5,6 +5,7 @@ It acts as an array does for the operations in operations.py, and records them. 
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol
@@ -13,12 +14,15 @@ import numpy as np
 
 from feedline.compiler import operations
 from feedline.compiler.operations import Operation, Untraceable
+from feedline.compiler.python_steps import METHODS
 from feedline.core import ownership
 from feedline.core.primitive import Traced
 
 
 class Recorder(Protocol):
     def record(self, operation: Operation, operands: Sequence[Any]) -> StandIn: ...
+
+    def per_row(self, name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> StandIn: ...
 
     def observe(self, value: StandIn, attribute: str) -> Any:
         """The example's shape, dtype or ndim, which every later element then has to share."""
@@ -114,6 +118,10 @@ class StandIn(Traced):
             function in operations.WITH_SETTINGS or name in ("clip", "round")
         ):
             return lambda *args, **kwargs: self.__array_function__(function, (), (self, *args), kwargs)
+        if name in METHODS and hasattr(self.example, name):
+            return lambda *args, **kwargs: self.recorder.per_row(
+                name, functools.partial(_call_method, name, **kwargs), [self, *args]
+            )
         raise Untraceable(f"it uses .{name}")
 
     def __bool__(self) -> NoReturn:
@@ -127,6 +135,10 @@ class StandIn(Traced):
 
     __array__ = __index__ = __int__ = __float__ = __complex__ = __bytes__ = __round__ = _escape
     __hash__ = __str__ = __repr__ = __format__ = __contains__ = __matmul__ = __rmatmul__ = _escape
+
+
+def _call_method(name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(value, name)(*args, **kwargs)
 
 
 Record = Callable[[Operation, Sequence[Any]], StandIn]

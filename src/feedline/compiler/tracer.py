@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from feedline.compiler.bind import proof_of
-from feedline.compiler.operations import NUMPY, REAL_KINDS, TRACED, Operation, Untraceable
+from feedline.compiler.operations import EXACT, NUMPY, REAL_KINDS, TRACED, Operation, Untraceable
 from feedline.compiler.program import Program
+from feedline.compiler.python_steps import RESULT_TYPES, is_python, primitive_named, recording
 from feedline.compiler.routine import Constant, Guard, RandomCall, Step
 from feedline.compiler.standin import StandIn
 from feedline.core import ownership, tree
@@ -66,6 +69,7 @@ class _Tracer(Scope):
         self.result_arrays: dict[int, Arrays] = {}
         self.proofs: list[Proof] = []
         self.part = self.calls = 0
+        self.with_python = False
         self.node: Node
         self.batch_at: int | None = None
         members = None if chunk.members is None else chunk.members.take(slice(1)).rows()[0]
@@ -90,7 +94,7 @@ class _Tracer(Scope):
             if good is None:
                 raise
         except Exception as error:
-            reason = f"it raised {type(error).__name__} while it was traced"
+            reason = f"it needs real values ({type(error).__name__}: {error})"
         if good is None:
             return reason or "nothing below it works row by row"
         steps, guards, result, span, batch_at = good
@@ -126,7 +130,22 @@ class _Tracer(Scope):
         self.proofs.append(proof)
         if reason := proof.unproved or proof.untraceable:
             raise Untraceable(reason)
-        self.calls = 0
+        steps, guards = len(self.steps), len(self.guards)
+        try:
+            return self.invoke(node, element, with_python=False)
+        except (Untraceable, TypeError):
+            del self.steps[steps:], self.guards[guards:]
+            with contextlib.suppress(Untraceable, TypeError):
+                result = self.invoke(
+                    node.changed(function=recording(node.function, self.per_row)), element, True
+                )
+                # With nothing but such steps it is better off per element, where it can move to processes.
+                if not all(is_python(step.primitive) for step in self.steps[steps:]):
+                    return result
+            raise
+
+    def invoke(self, node: Map, element: Any, with_python: bool) -> Any:
+        self.calls, self.with_python = 0, with_python
         # Each function gets arguments of its own, as it would one element at a time.
         return node.invoke(tree.map_leaves(self.argument, element))
 
@@ -169,6 +188,10 @@ class _Tracer(Scope):
 
     def record(self, operation: Operation, operands: Sequence[Any]) -> StandIn:
         traced = [operand for operand in operands if isinstance(operand, StandIn)]
+        on_python_values = not all(ownership.is_numeric(value.example) for value in traced)
+        if self.with_python and on_python_values and operation.name in EXACT | {"index"}:
+            _refuse_nested(operation.settings)
+            return self.per_row(operation.name, partial(operation.on_element, **operation.settings), operands)
         for value in traced:
             if not ownership.is_numeric(value.example) or value.example.dtype.kind not in REAL_KINDS:
                 raise Untraceable(f"it computes with values of type {_type_name(value.example)}")
@@ -192,6 +215,32 @@ class _Tracer(Scope):
         self.add(
             Step(NUMPY, inputs, params, (result.slot,), self.part, is_fresh=not operation.is_view), traced
         )
+        return result
+
+    def per_row(self, name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> StandIn:
+        if not self.with_python:
+            raise Untraceable(f"it uses .{name}")
+        traced = [argument for argument in arguments if isinstance(argument, StandIn)]
+        template = [TRACED if isinstance(argument, StandIn) else argument for argument in arguments]
+        _refuse_nested([template, getattr(function, "keywords", None)])
+
+        def on_row(*values: Any) -> Any:
+            remaining = iter(values)
+            return function(*[next(remaining) if argument is TRACED else argument for argument in template])
+
+        example = _on_example(on_row, *[value.example for value in traced])
+        is_array = isinstance(example, np.ndarray)
+        if type(example) not in RESULT_TYPES or (
+            is_array and not (example.ndim and ownership.is_numeric(example))
+        ):
+            raise Untraceable(f"{name} gives it a value of type {_type_name(example)}")
+        result = self.new(example, is_shared=True)
+        for value in traced:
+            value.is_shared |= is_array
+        # A row that gave None or a tuple would have taken the function elsewhere.
+        self.guards.append(Guard(result.slot, "__class__", type(example)))
+        inputs = tuple(value.slot for value in traced)
+        self.add(Step(primitive_named(name), inputs, {"function": on_row}, (result.slot,), self.part), traced)
         return result
 
     def require_contiguous(self, operation: Operation, values: Sequence[StandIn]) -> None:

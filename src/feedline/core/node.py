@@ -118,6 +118,11 @@ class Run(Protocol):
 class Notes(dict[Any, Any]):
     """What was learned about a node in earlier passes. It stays in this process."""
 
+    @cached_property
+    def token(self) -> object:
+        """Names the node in a key. Its `id` would pass to another node once it is freed."""
+        return object()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Notes, ()
 
