@@ -32,7 +32,7 @@ class Loader:
 
 def optional_weight(sample):
     weight = json.loads(sample["json"])["weight"]
-    return sample["row"] * (1 if weight is None else weight)
+    return (sample["row"] + 1) * (1 if weight is None else weight)
 
 
 @pytest.mark.parametrize(
