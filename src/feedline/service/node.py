@@ -28,10 +28,9 @@ _FIXED_PORTS = (
     "node_manager_port",
     "object_manager_port",
     "runtime_env_agent_port",
-    "metrics_agent_port",
-    "metrics_export_port",
-    "dashboard_agent_listen_port",
 )
+# Only `ray[default]` has this agent. Given its ports without it, Ray complains on every trainer.
+_AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
 
 
 class Running(NamedTuple):
@@ -168,11 +167,13 @@ def _node(ip: str, cpus: int, store_bytes: int | None, head: bool, **particular:
     from ray._common.utils import get_default_ray_temp_dir
     from ray._private.node import Node
     from ray._private.parameter import RayParams
+    from ray._private.utils import get_dashboard_dependency_error
 
     class PlainNode(Node):  # type: ignore[misc]
         def start_api_server(self, **_: Any) -> None:
             """With no dashboard, that process only reports usage."""
 
+    fixed = _FIXED_PORTS if get_dashboard_dependency_error() else _FIXED_PORTS + _AGENT_PORTS
     with _port_block() as ports:
         with _without_cloud_lookup() as for_workers:
             params = RayParams(
@@ -188,9 +189,9 @@ def _node(ip: str, cpus: int, store_bytes: int | None, head: bool, **particular:
                 include_log_monitor=cpus > 0,
                 no_monitor=True,
                 env_vars=for_workers,
-                min_worker_port=ports[1 + len(_FIXED_PORTS)],
+                min_worker_port=ports[1 + len(fixed)],
                 max_worker_port=ports[-1],
-                **dict(zip(_FIXED_PORTS, ports[1:])),
+                **dict(zip(fixed, ports[1:])),
                 **particular,
             )
             node = PlainNode(params, head=head, shutdown_at_exit=False, spawn_reaper=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import secrets
 import socket
@@ -28,8 +29,8 @@ from feedline.service.settings import Cluster
 from feedline.service.sharing import Demand
 from feedline.service.worker import Recent, for_ray, from_ray
 
-# From sending a chunk until it is back. A call costs the trainer about a millisecond, whatever its size.
-_TASK_SECONDS = 0.15
+# Of a worker's time for one chunk. Even an empty call costs the trainer about a millisecond.
+_TASK_SECONDS = 0.1
 _PIECE_SECONDS = 5.0  # after which a worker reads a piece again by itself
 
 
@@ -87,7 +88,8 @@ class RayPool:
         self._demand.restart()
         self._lock = threading.Lock()
         self._reads_files = any(isinstance(step, records.ReadRecords) for step in stage.work.steps)
-        tuner.task_seconds = _TASK_SECONDS
+        # The tuner's times include the journey, which does not grow with the chunk. `_resize` sets the limit.
+        tuner.task_seconds = math.inf
         self._resize()
 
     @property
@@ -130,6 +132,7 @@ class RayPool:
                 self._demand.restart()
             else:
                 self._demand.saw_task(done.seconds, time.monotonic(), self._counters.waited, self._fleet.present)
+                self._demand.saw_rows(len(chunk) / self._stage.work.fan_in, done.seconds)
             self._resize()
         reply, host = done.value
         return *portable.receive(from_ray(reply)), host
@@ -141,7 +144,8 @@ class RayPool:
         tuner.fixed = tuner.workers = CALLS_EACH * max(1, min(wanted, self._fleet.present))
         # Under a small budget, smaller chunks keep every worker busy.
         fitting = self._session.memory_budget / (2 * tuner.workers * tuner.tasks_each * max(1, tuner.row_bytes))
-        tuner.most_rows = max(1, min(int(fitting), MOST_ROWS // self._stage.work.fan_in))
+        timely = _TASK_SECONDS / self._demand.row_seconds
+        tuner.most_rows = max(1, int(min(fitting, timely, MOST_ROWS // self._stage.work.fan_in)))
 
     def _title(self) -> str:
         return ", ".join(map(str, self._stage.work.functions)) or self._stage.label()

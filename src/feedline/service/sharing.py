@@ -17,6 +17,7 @@ class Demand:
 
     def __init__(self) -> None:
         self._needs = deque([1], _REMEMBERED_PERIODS)
+        self.row_seconds = math.inf  # of a worker's time, smoothed
         self.restart()
 
     @property
@@ -27,6 +28,11 @@ class Demand:
         """What was measured so far says nothing about the steady state."""
         self._start: tuple[float, float] | None = None
         self._busy, self._tasks = 0.0, 0
+
+    def saw_rows(self, rows: float, seconds: float) -> None:
+        # A call's fixed cost overstates that of a few rows, so a much lower figure is taken at once.
+        new, old = max(seconds / rows, 1e-9), self.row_seconds
+        self.row_seconds = new if new < old / 2 else old + (new - old) * 0.3
 
     def saw_task(self, seconds: float, now: float, waited: float, present: int) -> None:
         """`waited` is the consumer's total so far, and `present` the workers that there are."""
