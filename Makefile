@@ -10,7 +10,7 @@ export DATA JOB
 LIST_PEERS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["bench"], sep="\n")
 
-.PHONY: test demo bench gpu-check
+.PHONY: test demo bench gpu-check ship-check
 
 test: $(VENV)/.has-test
 	$(VENV)/bin/ruff check .
@@ -28,6 +28,10 @@ bench: $(VENV)/.has-bench
 # With GPU_PYTHON=python3, it uses that Python as it is and installs nothing.
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/.has-gpu)
 	@$(or $(GPU_PYTHON),$(VENV)/bin/python) -m benchmarks.gpu_check $(OPTIONS)
+
+# PYTHONS="python3.11 python3.13" tries each of them.
+ship-check: | $(VENV)/bin/pip
+	@$(VENV)/bin/python tests/shipping/ship_check.py $(PYTHONS)
 
 $(VENV)/bin/pip $(DEMO_VENV)/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)

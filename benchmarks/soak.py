@@ -2,8 +2,8 @@
 
     python -m benchmarks.soak --minutes 15
 
-Every batch is compared with the debug stream. Passes are resumed and abandoned at random steps. The exit status is
-non-zero if a batch differs, or if memory, descriptors or threads grow.
+Every batch is compared with the debug stream. Passes are resumed and abandoned at random steps. The exit
+status is non-zero if a batch differs, or if memory, descriptors or threads grow.
 """
 
 import argparse
