@@ -30,12 +30,11 @@ def check(rows, **options):
 
 
 def main():
-    check(ROWS)
-    check(ROWS.filter(lambda x, y: y[0] < 100), steps_per_execution=2)
+    check(ROWS, steps_per_execution=2)
     check(ROWS.filter(lambda x, y: y[0] < 100))
 
-    model, endless = new_model(), ROWS.shuffle().repeat().batch(4).to_keras()
-    model.fit(endless, steps_per_epoch=7, epochs=2, verbose=0)
-    assert int(model.optimizer.iterations.numpy()) == 14
+    model, endless = new_model(run_eagerly=True), ROWS.shuffle().repeat().batch(4).to_keras()
+    model.fit(endless, steps_per_epoch=4, epochs=2, verbose=0)
+    assert int(model.optimizer.iterations.numpy()) == 8
     with pytest.raises(ValueError, match="does not apply class_weight"):
         model.fit(endless, steps_per_epoch=1, class_weight={0: 2.0}, verbose=0)

@@ -211,10 +211,10 @@ class Lowered(Transform):
 
 
 def step_name(step: Step) -> str:
-    return step.params["operation"].name if step.primitive is NUMPY else step.primitive.name  # type: ignore[no-any-return]
+    return step.params["operation"].name if step.primitive is NUMPY else step.primitive.name
 
 
-def _kind_of(value: Any) -> Hashable:
+def _kind_of(value: Any) -> Any:
     is_array = ownership.is_tensor(value) or isinstance(value, np.ndarray | np.generic)
     return (value.dtype, value.ndim) if is_array else type(value)
 

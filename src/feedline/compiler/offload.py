@@ -83,7 +83,7 @@ class Complete(_Passing):
     target: Any
 
     def label(self) -> str:
-        return f"wait for {self.target}" + ", on a side stream" * (self.target.type == "cuda")
+        return f"wait for {self.target}{', on a side stream' if self.target.type == 'cuda' else ''}"
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         source = run.open(self.input, (run.start, run.mark))

@@ -207,7 +207,7 @@ def _move_masks(masks: Images, frames: Array, padding: Padding) -> Images:
         _with_channels(masks, 1) if torch.is_tensor(masks) else [_with_channels(mask, 0) for mask in masks]
     )
     pixel = checks.pixel("mask_fill", (padding.mask_value or 0,), shaped[0].shape[2], numpy_dtype(masks[0]))
-    moved = cut(shaped, frames, padding.fill if padding.mask_value is None else "constant", pixel)
+    moved: Images = cut(shaped, frames, padding.fill if padding.mask_value is None else "constant", pixel)
     if has_channels:
         return moved
     return moved[..., 0] if torch.is_tensor(moved) else [mask[..., 0] for mask in moved]

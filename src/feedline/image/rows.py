@@ -95,8 +95,8 @@ def holds_tensors(column: Column) -> bool:
     if isinstance(column, Dense):
         first = next(column.array.flat, None) if column.array.dtype.hasobject else None
     else:
-        first = next(iter(column.rows()), None)
-        first = next(iter(first), None) if is_batch(first) and _holds_objects(first) else first
+        [value] = column.rows()[:1] or [[]]
+        first = next(iter(value), None) if is_batch(value) and _holds_objects(value) else value
     return is_tensor(first)
 
 
@@ -109,7 +109,7 @@ def _has_batches(column: Column) -> bool:
 
 
 def check_mask_count(images: int, masks: Any) -> None:
-    if not (isinstance(masks, list) or getattr(masks, "ndim", 0)) or len(masks) != images:
+    if not (isinstance(masks, list) or getattr(masks, "shape", None)) or len(masks) != images:
         raise ValueError(f"a batch of {images} images needs a batch of {images} masks")
 
 
