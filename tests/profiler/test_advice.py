@@ -184,7 +184,7 @@ def test_an_early_cast_and_a_shuffle_of_floats_are_found():
     ds = fl.Dataset.from_generator(endless).map(to_float).shuffle(16).batch(4).prefetch()
     report = report_on(ds, 1 * MS, 40 * MS, cpu={"shuffle": 10 * MS})
     assert advice_of(report, "hold small").title == "Move shuffle(16) above map(to_float)"
-    assert advice_of(report, "hold small").speedup == advice_of(report, "cast later").speedup == near(4)
+    assert advice_of(report, "hold small").speedup == near(4) == advice_of(report, "cast later").speedup
 
 
 def test_a_cast_at_the_end_is_left_alone():

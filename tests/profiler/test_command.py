@@ -38,7 +38,7 @@ def test_the_script_runs_unchanged_and_each_pipeline_gets_a_report(run, tmp_path
     arguments = ["--steps", "9", "-o", "two words"]
     result = run(TRAIN, "-o", "report.html", arguments=arguments)
     assert (result.returncode, result.stdout) == (0, run(TRAIN, arguments=arguments, profiled=False).stdout)
-    assert result.stderr.split("Pipeline:")[0].count("map(slow) at train.py:9") >= 2
+    assert "The slowest stage is map(slow) at train.py:9" in result.stderr.split("Pipeline:")[0]
     assert result.stderr.lstrip().startswith("The input is the bottleneck")
     assert sorted(path.name for path in tmp_path.glob("*.html")) == ["report-2.html", "report.html"]
 

@@ -50,6 +50,17 @@ def test_with_no_step_the_pipeline_is_measured_alone():
     assert "prefetch" not in [advice.kind for advice in report.advice]
 
 
+def test_a_pipeline_that_delivers_in_bursts_is_not_cleared_by_a_short_run():
+    def bursts():
+        while True:
+            time.sleep(0.4)
+            yield np.arange(50)
+
+    report = fl.diagnose(fl.Dataset.from_generator(bursts).unbatch(), 0.0001, steps=3, seconds=0.05)
+    assert report.input_bound and report.bottleneck.label == "from_generator(bursts)"
+    assert report.top_rate < 2 * 50 / 0.4
+
+
 def test_functions_below_a_shuffle_of_positions_are_told_apart():
     ds = fl.Dataset.from_sequence(list(range(100))).map(slow, 1).map(quick, 1).shuffle(seed=0)
     assert fl.diagnose(ds, **QUICK).bottleneck.label == "map(slow)"

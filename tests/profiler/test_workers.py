@@ -49,5 +49,5 @@ def test_a_slow_link_to_the_cluster(cluster):  # noqa: F811
 
     ds = fl.Dataset.counter().map(lambda _: SlowToArrive()).distribute(cluster.address)
     report = fl.diagnose(ds, 0.002, steps=12, seconds=0.3)
-    assert report.bottleneck.label == "transfer from the cluster"
+    assert report.bottleneck.label == "transfer from the cluster", report
     assert report.advice[0].title == "Send fewer bytes from the cluster"

@@ -23,6 +23,7 @@ from feedline.runtime import budgets
 
 NOTABLE_WAIT = 0.05
 _NOTABLE_SLOWDOWN = 0.15  # of a step
+_FED_FROM_STOCK = 1.5
 _TRAINING = "train"
 
 
@@ -42,6 +43,13 @@ class Trial:
 def analyse(evidence: Evidence, trial: Trial) -> Report:
     step_time = (evidence.waited + evidence.stepped) / evidence.step_count
     waiting = evidence.waited / evidence.step_count
+    notes = _notes(evidence)
+    # A short run can live on one large chunk. No loop goes on faster than its pipeline's top rate.
+    if trial.top_rate and not evidence.plan_changed and 1 / trial.top_rate > _FED_FROM_STOCK * step_time:
+        waiting, step_time = waiting + 1 / trial.top_rate - step_time, 1 / trial.top_rate
+        notes.append(
+            "The steps lived on elements read ahead, so the waiting is worked out from the top rate."
+        )
     gil = _gil_shares(evidence)
     costs = costs_of(evidence, gil)
     loop = _loop(evidence, trial, costs, gil.get(_TRAINING, 0.0) > HELD_GIL)
@@ -67,7 +75,7 @@ def analyse(evidence: Evidence, trial: Trial) -> Report:
     else:
         bottleneck = StageReport(trial.loader, None, CALLER.place, waiting, 0.0, waiting)
 
-    advice, notes = [], _notes(evidence)
+    advice = []
     if evidence.pipeline is not None:
         memory = evidence.options.memory_budget or budgets.default_memory()
         has_gpu = evidence.usage.gpu_busy is not None
@@ -118,7 +126,14 @@ def _loop(evidence: Evidence, trial: Trial, costs: Costs, step_holds_gil: bool) 
         in_all = evidence.usage.own_cores * (evidence.waited + evidence.stepped) / evidence.step_count
         of_pipeline = cpu_of(charge for charge in costs.charges if not charge.lane.is_remote)
         step_cpu = min(step * cores, max(0.0, in_all - of_pipeline))
-    return Loop(min(cores, evidence.options.cpu_budget or cores), cores, step, step_cpu, step_holds_gil)
+    return Loop(
+        min(cores, evidence.options.cpu_budget or cores),
+        cores,
+        step,
+        step_cpu,
+        step_holds_gil,
+        evidence.usage.crowding,
+    )
 
 
 def _stage(operator: Operator, costs: Costs, loop: Loop, step_time: float) -> StageReport:
@@ -166,7 +181,7 @@ def _verdict(
     is_input_bound: bool,
     ideal: float,
 ) -> tuple[str, str]:
-    waits = f"the loop waits for it {waiting / step_time:.0%} of the time"
+    waits = f"the loop waits {waiting / step_time:.0%} of the time"
     if not is_input_bound:
         return f"The input is not the bottleneck: {waits}.", f"The time goes to {bottleneck.name}."
     doing = ", which " + bottleneck.state if bottleneck.state not in ("", "computes") else ""

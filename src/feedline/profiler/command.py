@@ -8,7 +8,6 @@ import runpy
 import sys
 import threading
 import time
-from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     observers.append(profile.follow)
     try:
         with profile.monitor.running():
-            runpy.run_path(args.script, run_name="__main__")
+            runpy.run_path(os.path.abspath(args.script), run_name="__main__")
     finally:
         # A script that fails, exits or is interrupted gets its report too, and then ends as it would have.
         observers.remove(profile.follow)
@@ -114,7 +113,7 @@ class _TimedIterator(DatasetIterator):
 class Profile:
     def __init__(self, steps: Steps) -> None:
         self.steps, self.monitor = steps, Monitor()
-        self.loops: dict[Hashable, _Loop] = {}
+        self.loops: dict[object, _Loop] = {}
         self._process, self._lock = os.getpid(), threading.Lock()
 
     def follow(self, iterator: DatasetIterator) -> None:

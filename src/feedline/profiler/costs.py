@@ -133,7 +133,7 @@ class _Walk:
         return last
 
     def reading_lane(self, stage: Stage, copies: float) -> Lane:
-        place = "a thread of its own" if copies == 1 else units.counted(round(copies), "thread")
+        place = units.counted(round(copies), "thread")
         return Lane(place, copies, fill=self.counters(stage).fill)
 
     def working_lane(self, stage: Stage, copies: float) -> Lane:
@@ -156,7 +156,7 @@ class _Walk:
     def visit_opened(self, node: Node, operator: Operator, place: _Place) -> None:
         copies = place.copies
         if isinstance(node, Interleave):
-            copies *= min(node.cycle_length, node.parallel if (node.parallel or 0) > 0 else MOST_WORKERS)
+            copies *= min(node.cycle_length, max(0, node.parallel or 0) or MOST_WORKERS)
         elif isinstance(node, FileSource):
             copies *= min(FILES_AHEAD, len(node.paths))
         for key, (child, is_helper) in self.evidence.opened.get(key_of(node), {}).items():

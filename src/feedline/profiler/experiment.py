@@ -53,7 +53,7 @@ def run(dataset: Any, step: Step | float | None, steps: int | None, seconds: flo
         if callable(step):
             trial = _with_function(passes, element, step, steps or DEFAULT_STEPS, seconds)
         elif step:
-            trial = _with_sleep(passes, step, steps, seconds)
+            trial = _with_sleep(passes, float(step), steps, seconds)
         else:
             _settle(passes, seconds)
             recording.restart()
@@ -141,7 +141,7 @@ def _with_sleep(passes: _Passes, step: float, steps: int | None, seconds: float)
     passes.take()
     time.sleep(step)  # the workers get the head start that they have in any later step
     passes.loop(lambda element: time.sleep(step), steps or _FEWEST_SLEEPS, 0 if steps else seconds)
-    return Trial(f"the step of {units.duration(step)}", ideal=float(step), ideal_cpu=0.0, top_rate=rate)
+    return Trial(f"the step of {units.duration(step)}", ideal=step, ideal_cpu=0.0, top_rate=rate)
 
 
 def _with_function(passes: _Passes, first: Any, function: Step, steps: int, seconds: float) -> Trial:

@@ -94,6 +94,7 @@ class Loop:
     step: float = 0.0  # seconds, with nothing else running
     step_cpu: float = 0.0
     step_holds_gil: bool = False
+    crowding: float = 1.0  # seconds that it took to get one of CPU time
 
     def tightest(self, charges: Sequence[Charge]) -> Limit:
         lanes: dict[Lane, list[Charge]] = {CALLER: []}
@@ -129,7 +130,7 @@ class Loop:
         limit = self.tightest(before)
         # Hand-overs and a busy machine make the loop slower than its charges say, after a fix as before it.
         charged = limit.seconds - limit.of_step
-        factor = min(2.0, max(0.5, (measured - limit.of_step) / charged)) if charged else 1.0
+        factor = min(2 * self.crowding, max(0.5, (measured - limit.of_step) / charged)) if charged else 1.0
         now, later = (
             loop.tightest([charge.scaled(factor) for charge in charges]).seconds
             for loop, charges in ((self, before), (then or self, after))

@@ -35,10 +35,10 @@ def fragment(findings: Findings) -> str:
 def _report(findings: Findings) -> Element:
     style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     sections = [
-        ("What to do", findings.advice and [tag("ol", *map(_advice, findings.advice))]),
-        ("The plan", findings.stages and [tag("div.scroll", _plan(findings))]),
+        ("What to do", [tag("ol", *map(_advice, findings.advice))] if findings.advice else []),
+        ("The plan", [tag("div.scroll", _plan(findings))] if findings.stages else []),
         ("A few steps", charts.timeline(findings.tracks)),
-        ("The machine", len(findings.usage.samples) > 1 and [charts.machine(findings.usage)]),
+        ("The machine", [charts.machine(findings.usage)] if len(findings.usage.samples) > 1 else []),
     ]
     facts = [tag("div", tag("dt", name), tag("dd", value)) for name, value in findings.facts()]
     return tag(
@@ -80,8 +80,11 @@ def _advice(advice: Advice) -> Element:
             "span.site", units.printable(units.short(advice.site)), title=units.printable(str(advice.site))
         )
         where = tag("p", line, tag("code", advice.change))
-    gain = tag("div.gain", *([tag("b", units.times(advice.speedup)), "as fast"] if advice.gain else []))
-    return tag("li", gain, tag("div", tag("h3", advice.title), where, tag("p.detail", advice.detail)))
+    gain = tag("div.gain", tag("b", units.times(advice.speedup)), "as fast") if advice.gain else None
+    condition = tag("span.badge", advice.condition) if advice.condition else None
+    return tag(
+        "li", gain, tag("div", tag("h3", advice.title, condition), where, tag("p.detail", advice.detail))
+    )
 
 
 def _plan(findings: Findings) -> Element:

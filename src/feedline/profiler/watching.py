@@ -42,7 +42,7 @@ class Watch(Generic[Element]):
                 element = next(elements, _END)
             while element is not _END:
                 got = time.perf_counter()
-                yield element  # type: ignore[misc]
+                yield element
                 del element
                 done = time.perf_counter()
                 if recording.first_wait is None:

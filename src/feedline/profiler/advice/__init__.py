@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from feedline.core.site import Site
 from feedline.profiler import units
 from feedline.profiler.advice import caching, hardware, overlap, work
-from feedline.profiler.advice.case import Case, Rule
+from feedline.profiler.advice.case import Case, Needs, Rule
 
 STEPS: dict[str, list[Rule]] = {
     "cache": [caching.keep_results],
@@ -31,6 +31,11 @@ STEPS: dict[str, list[Rule]] = {
 }
 _WORTH_DOING = 1.1
 _ABOUT_EQUAL = 1.08
+_CONDITIONS = {
+    Needs.NOTHING: "",
+    Needs.JUDGEMENT: "if your code allows",
+    Needs.HARDWARE: "needs more hardware",
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Advice:
     detail: str = ""
     site: Site | None = None  # the line to change
     change: str = ""
+    condition: str = ""  # why it is ranked below fixes that gain less
 
     @property
     def gain(self) -> str:
@@ -63,7 +69,16 @@ def advise(case: Case, is_input_bound: bool) -> list[Advice]:
             speedup = max(1.0, case.speedup(fix.after, fix.loop)) if is_input_bound else 1.0
             if speedup >= _WORTH_DOING or fix.is_worth_saying:
                 title, change = units.printable(fix.title), units.printable(fix.change)
-                advice = Advice(step, fix.kind, title, speedup, units.printable(fix.detail), fix.site, change)
+                advice = Advice(
+                    step,
+                    fix.kind,
+                    title,
+                    speedup,
+                    units.printable(fix.detail),
+                    fix.site,
+                    change,
+                    _CONDITIONS[fix.needs],
+                )
                 found.append((fix.needs if speedup >= _WORTH_DOING else math.inf, advice))
     ranked = []
     while found:

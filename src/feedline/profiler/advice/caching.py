@@ -70,6 +70,8 @@ def _cache_after(case: Case, node: Node, operator: Operator) -> Fix | None:
     detail = f"It takes {takes}, and gains from the second epoch on."
     if unproved:
         detail += f" Do it only if {' and '.join(unproved)} gives the same results in every epoch."
+    elif any(isinstance(each, Prefetch) and each.remember for each in case.below(node)):
+        detail += " autotune() keeps as much as fits by itself, so measure a later epoch first."
     if moved:
         detail += f" Move {' and '.join(each.label() for each in moved)} below it."
     return Fix(

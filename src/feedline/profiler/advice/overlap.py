@@ -19,6 +19,7 @@ from feedline.sources.sequence import Lookup
 
 # Pickling an element, sending it to another process and back.
 _SENDING_SECONDS, _SENT_BYTES_A_SECOND = 3e-6, 1e9
+_OPENING_AT_ONCE = 4  # a parallel interleave opens its next datasets early, however short its cycle
 _PROCESSES_A_CORE = 4  # the most that the pool starts
 _PARALLEL, _PROCESSES = "num_parallel_calls=fl.AUTOTUNE", 'executor="process"'
 _WORTH_NAMING = 0.05  # of a step
@@ -63,7 +64,7 @@ def _in_parallel(case: Case, nodes: list[Map]) -> list[Charge]:
     """Each gets workers. What is above it then runs ahead, and so does what is below if it is pure."""
     lanes: dict[Operator | None, Lane] = {}
     for node in nodes:
-        ahead = Lane("a thread of its own")
+        ahead = Lane("1 thread")
         lanes |= {case.costs.of(each): ahead for each in node.walk() if case.costs.of(each) not in lanes}
         for each in case.below(node):
             if each.has_effects:
@@ -95,7 +96,7 @@ def _in_parallel(case: Case, nodes: list[Map]) -> list[Charge]:
 def prefetch(case: Case) -> Iterator[Fix]:
     in_turn = [charge for charge in case.costs.charges if charge.lane is CALLER]
     if case.loop.step and not case.options.debug:
-        ahead = Lane("a thread of its own")
+        ahead = Lane("1 thread")
         yield Fix(
             "prefetch",
             "Prepare the next element during the step",
@@ -146,6 +147,7 @@ def _read_side_by_side(case: Case, node: Node, operator: Operator) -> Fix | None
     why = f"Reading takes {units.duration(spent)} of each step."
     if slowest.opening > spent / 2:
         why = f"Each source takes {units.duration(slowest.opening / slowest.opens)} to open."
+        readers.workers = max(count, _OPENING_AT_ONCE)
     after = case.changed(charges, lambda charge: replace(charge, lane=readers))
     title = f"Read {count} sources of {operator.label} at once"
     return Fix("interleave", title, node.site, change, why + note, after, needs)
