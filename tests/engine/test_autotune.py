@@ -81,7 +81,7 @@ def test_a_file_that_changes_is_decoded_again(tmp_path, computed):
 def test_a_function_that_is_not_traced_is_kept_whole_until_its_data_changes(computed):
     rows, settings = np.arange(600).reshape(60, 10), {"extra": 0}
     dataset = (
-        fl.Dataset.from_tensor_slices(rows).shuffle(16).map(lambda row: slow_sum(row) + [settings["extra"]])
+        fl.Dataset.from_tensor_slices(rows).shuffle(16).map(lambda row: [*slow_sum(row), settings["extra"]])
     )
     dataset = dataset.autotune()
     assert check_pass(dataset, 0, computed) == 60
@@ -107,3 +107,9 @@ def test_what_is_random_unproved_or_cheap_is_never_kept(build, computed):
     dataset = build(fl.Dataset.from_tensor_slices(np.ones((20, 3000), np.uint8)))
     assert check_pass(dataset, 0, computed) == 0
     assert "kept" not in dataset.explain()
+
+
+def test_a_first_element_that_columns_cannot_do_is_still_delivered():
+    images = np.full((3, 300, 300), 300.0)
+    dataset = fl.Dataset.from_tensor_slices(images).map(lambda x: x.astype(np.uint8)).autotune()
+    assert exact(list(dataset)) == exact([image.astype(np.uint8) for image in images])

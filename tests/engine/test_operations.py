@@ -25,6 +25,15 @@ def edit_argument(x, y):
     return x, y
 
 
+def edit_constants_after_use(x, y):
+    weights, shape, results = np.zeros(1, np.float32), [-1], []
+    for _ in range(2):
+        weights += 1
+        results += [x * weights, x.reshape(shape), fl.random.uniform(0, weights)]
+        shape.append(1)
+    return tuple(results)
+
+
 TRACED = {
     "add": lambda x, y: (x + y, 1 + x, x + 0.1, x + np.float32(2)),
     "multiply": lambda x, y: (x * y, x * 3, x / 255, 1 / y, x / y),
@@ -138,3 +147,14 @@ def test_leaves_of_one_element_never_share_memory():
         for first, second, third in dataset:
             first += 1
             assert (second == 1).all() and (third == 1).all()
+
+
+def test_a_constant_counts_as_it_was_when_it_was_used():
+    dataset = fl.Dataset.from_tensor_slices(table("float32", (7,))).map(edit_constants_after_use)
+    assert_same_stream(dataset)
+    assert "vectorised" in dataset.explain()
+
+
+def test_a_power_of_an_array_with_no_axes_keeps_its_bits():
+    values = np.random.default_rng(0).random(999, np.float32)
+    assert_same_stream(fl.Dataset.from_tensor_slices(values).map(lambda x: np.where(x > 0, x, 0) ** 1.7))

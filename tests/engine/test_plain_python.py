@@ -12,6 +12,7 @@ import random
 import re
 import threading
 import time
+import typing
 
 import numpy as np
 import pytest
@@ -98,6 +99,8 @@ def make_effects():
         "alias": write_through_alias,
         "out": lambda x: np.add(buffer, x, out=buffer),
         "positional out": lambda x: np.add(x, 1, buffer),
+        "out in a view": lambda x: np.add(buffer[:], x, buffer[:]) + 0,
+        "view of a view": lambda x: (buffer.reshape(-1)[:].fill(buffer[0] + 1), x + buffer)[1],
         "method out": lambda x: x.clip(0, 50, buffer),
         "default": default_argument,
         "helper writes": write_in_helper,
@@ -166,7 +169,7 @@ def test_a_pure_function_keeps_in_step_with_one_that_changes_what_it_reads():
         total += 1
         return x
 
-    for read in (lambda x: x * 0 + state["seen"], lambda x: x * 0 + total):
+    for read in (lambda x: x * 0 + state["seen"], lambda x: x * 0 + total):  # noqa: B023
         state["seen"] = total = 0
         assert np.concatenate(list(fl.Dataset.range(500).map(read).map(count).batch(50))).tolist() == list(
             range(500)
@@ -284,6 +287,13 @@ def normalise_in_place(x):
     return x
 
 
+def normalise_with_views(x):
+    x = np.maximum(x[None], MEAN)
+    x -= MEAN[None, :]
+    x /= MEAN.reshape(1, 3)
+    return np.where(x > 9, x, MEAN.T)
+
+
 def fill_dict(x):
     result = {}
     for name in FEATURES:
@@ -311,6 +321,7 @@ ARGS = argparse.Namespace(size=2)
         Transform().scale,
         Compose(Transform().scale, lambda x: x + 1),
         normalise_in_place,
+        normalise_with_views,
         fill_dict,
         lambda x: {name: x + offset for name, offset in VOCABULARY.items()},
         lambda x: Pair(x[0], np.maximum(np.exp(x / 300) - MEAN, 0)),
@@ -396,3 +407,89 @@ def test_pipelines_built_on_one_base_never_run_each_others_functions():
     for factor in range(30):
         assert list(base.map(lambda x, factor=factor: x * factor)) == [x * factor for x in range(1, 41)]
         gc.collect(1)
+
+
+def make_hidden_settings():
+    """Functions that reach a factor indirectly, each with a way to change it."""
+
+    def scaled(x, settings):
+        return x * settings.factor
+
+    class Defaults:
+        factor = 1
+
+    class Step:
+        def __init__(self):
+            self.factor = 1
+
+        def __call__(self, x):
+            return scaled(x, self)
+
+    class Schedule(Step):
+        def __getitem__(self, name):
+            return self.factor
+
+        def __call__(self, x):
+            return x * self["factor"]
+
+    class Tuple(typing.NamedTuple):
+        size: int
+
+        @property
+        def factor(self):
+            return table[1][0]
+
+    defaults, step, schedule, fields = Defaults(), Step(), Schedule(), Tuple(1)
+    partial = functools.partial(lambda x, factor: x * factor, factor=1)
+    table = {1: [1]}
+    large = {number: [1] for number in range(3000)}
+    return {
+        "class attribute": (lambda x: scaled(x, defaults), lambda: setattr(Defaults, "factor", 2)),
+        "self": (step, lambda: setattr(step, "factor", 2)),
+        "operator": (schedule, lambda: setattr(schedule, "factor", 2)),
+        "named tuple": (lambda x: x * fields.factor, lambda: table[1].insert(0, 2)),
+        "partial": (partial, lambda: partial.keywords.update(factor=2)),
+        "large table": (lambda x: x * large[7][0], lambda: large[7].insert(0, 2)),
+    }
+
+
+@pytest.mark.parametrize("name", make_hidden_settings())
+def test_a_setting_that_is_reached_indirectly_is_not_frozen(name):
+    function, double = make_hidden_settings()[name]
+    dataset = fl.Dataset.from_tensor_slices(ROWS).map(function)
+    assert prove(function).pure
+    assert (np.stack(list(dataset)) == ROWS).all()
+    double()
+    assert (np.stack(list(dataset)) == 2 * ROWS).all()
+
+
+def test_draws_behind_a_property_or_a_listed_method_name_are_not_frozen():
+    class Noise(typing.NamedTuple):
+        level: float
+
+        @property
+        def sample(self):
+            return self.level * random.random()
+
+    class Tokeniser:
+        def __call__(self, x):
+            return x
+
+        def encode(self, x):
+            return x + random.random()
+
+    noise, tokenisers, zeros = Noise(1.0), [Tokeniser()], fl.Dataset.from_tensor_slices(np.zeros(50))
+    for dataset in (
+        zeros.map(lambda x: x + noise.sample),
+        zeros.map(lambda x: Noise(x + 1).sample),
+        zeros.map(lambda x: tokenisers[0].encode(x)),
+        fl.Dataset.from_tensor_slices(Noise(np.ones(50))).map(lambda element: element.sample),
+    ):
+        assert len(set(dataset)) == 50
+
+
+def test_a_function_that_depends_on_the_order_of_a_set_stays_in_this_process():
+    names = {"cat", "dog"}
+    assert prove(lambda name: list(names).index(name)).stays_home
+    assert prove(lambda row: [row[name] for name in {"cat", "dog", "cow"}]).stays_home
+    assert not prove(lambda name: name in names or name in {"cow", "hen"}).stays_home

@@ -19,17 +19,23 @@ _BUILTINS = """abs all any bin bool bytearray bytes chr complex dict divmod enum
 frozenset hex int isinstance len list map max min oct ord pow range repr reversed round set slice sorted str
 sum tuple type zip"""
 
-_NUMPY = """all allclose amax amin angle any append arange argmax argmin argsort around array array_equal
-array_split asarray ascontiguousarray atleast_1d atleast_2d atleast_3d average bincount broadcast_to clip
-column_stack concatenate convolve copy count_nonzero cross cumprod cumsum delete diag diff digitize dot dstack
-dtype expand_dims eye finfo flatnonzero flip fliplr flipud frombuffer full full_like histogram hstack identity
-iinfo imag inner insert interp isclose isin linspace max mean median meshgrid min moveaxis ndarray ndim nonzero
-ones ones_like outer packbits pad percentile permute_dims prod ptp quantile ravel real repeat reshape roll rot90
-round searchsorted shape size sort split squeeze stack std sum swapaxes take take_along_axis tensordot tile
-trace transpose tril triu unique unpackbits var vstack where zeros zeros_like"""
+_NUMPY = """all allclose amax amin angle any append arange argmax argmin argpartition argsort argwhere around
+array array_equal array_split asarray ascontiguousarray atleast_1d atleast_2d atleast_3d average bartlett
+bincount blackman broadcast_arrays broadcast_to clip column_stack concatenate convolve copy correlate
+count_nonzero cross cumprod cumsum delete diag diff digitize dot dstack dtype einsum empty empty_like
+expand_dims eye finfo flatnonzero flip fliplr flipud frombuffer full full_like hamming hanning histogram
+hsplit hstack identity iinfo imag inner insert interp isclose isin kron linspace logspace max mean median
+meshgrid min moveaxis nan_to_num nanmax nanmean nanmedian nanmin nanstd nansum nanvar ndarray ndim nonzero
+ones ones_like outer packbits pad partition percentile permute_dims polyval prod ptp quantile ravel real
+repeat reshape resize roll rot90 round searchsorted select shape sinc size sort split squeeze stack std sum
+swapaxes take take_along_axis tensordot tile trace transpose tril triu unique unpackbits var vsplit vstack
+where zeros zeros_like"""
+_NUMPY_FFT = "fft fft2 fftfreq fftshift ifft ifft2 ifftshift irfft rfft rfftfreq"
+# Besides ufuncs, those whose result is always a new array.
+_NUMPY_COPYING = "clip concatenate convolve digitize dot interp isin searchsorted stack take tensordot where"
 
-_OPERATOR = """abs add and_ concat contains eq floordiv ge getitem gt index inv invert le lshift lt matmul mod mul
-ne neg not_ or_ pos pow rshift sub truediv truth xor"""
+_OPERATOR = """abs add and_ concat contains eq floordiv ge getitem gt index inv invert le lshift lt matmul mod
+mul ne neg not_ or_ pos pow rshift sub truediv truth xor"""
 
 _READING_METHODS = frozenset(
     """T all any argmax argmin argsort astype bit_count bit_length capitalize casefold center clip conj copy
@@ -89,7 +95,15 @@ def position_of_out(function: Any) -> int | None:
     """Which positional argument the function would write into."""
     if isinstance(function, np.ufunc):
         return function.nin
-    return _numpy_out(function) if getattr(function, "__module__", "") == "numpy" else None
+    if function is np.nan_to_num:
+        return 0  # with copy=False
+    return _numpy_out(function) if getattr(function, "__module__", "") in ("numpy", "numpy.fft") else None
+
+
+def makes_new_array(function: Any) -> bool:
+    """Unless it is given `out`."""
+    listed = (getattr(np, name) for name in _NUMPY_COPYING.split())
+    return isinstance(function, np.ufunc) or any(function is other for other in listed)
 
 
 @functools.cache
@@ -109,10 +123,13 @@ def _listed() -> dict[int, Any]:
 
     listed = [getattr(builtins, name) for name in _BUILTINS.split()]
     listed += [getattr(np, name) for name in _NUMPY.split()]
+    listed += [getattr(np.fft, name) for name in _NUMPY_FFT.split()]
     listed += [getattr(operator, name) for name in _OPERATOR.split()]
     listed += [value for name, value in vars(math).items() if callable(value) and name[0] != "_"]
     listed += [
+        np.linalg.inv,
         np.linalg.norm,
+        np.lib.stride_tricks.sliding_window_view,
         functools.partial,
         functools.reduce,
         operator.itemgetter,

@@ -53,6 +53,7 @@ class Use(NamedTuple):
     kind: Literal["called", "argument", "read", "lookup", "written", "unknown"]
     call: int = -1  # which call, for "called" and "argument"
     positional: int = 0  # how many arguments that call gives by position
+    then: Use | None = None  # what happens to the result, for "called" and an indexing "lookup"
 
 
 class Reference(NamedTuple):
@@ -144,12 +145,20 @@ def _note(instructions: Sequence[Instruction], index: int, scopes: Scopes, facts
         facts.untraceable = "catches exceptions"
     elif name == "IS_OP" and instructions[index - 1][:2] != ("LOAD_CONST", None):
         facts.untraceable = "compares with `is`"
-    elif name in ("BUILD_SET", "SET_ADD"):
+    elif name in ("BUILD_SET", "SET_ADD") or (
+        isinstance(value, frozenset) and instructions[index + 1].name != "CONTAINS_OP"
+    ):
         facts.builds_sets = True
-    elif name in ("KW_NAMES", "LOAD_CONST") and isinstance(value, tuple | str):
-        # Keywords, or the keys of a dict that may be used as keywords.
-        if name == "KW_NAMES" or any(i.name in ("CALL_KW", "DICT_MERGE") for i in instructions[index:]):
-            facts.keywords.update(word for word in _flat(value) if isinstance(word, str))
+    elif isinstance(value, tuple | str) and _may_be_keywords(instructions, index):
+        facts.keywords.update(word for word in _flat(value) if isinstance(word, str))
+
+
+def _may_be_keywords(instructions: Sequence[Instruction], index: int) -> bool:
+    """Keywords, or the keys of a dict that may be used as keywords."""
+    name = instructions[index].name
+    return name == "KW_NAMES" or (
+        name == "LOAD_CONST" and any(i.name in ("CALL_KW", "DICT_MERGE") for i in instructions[index:])
+    )
 
 
 def _flat(value: tuple[object, ...] | str) -> tuple[object, ...]:
@@ -177,13 +186,17 @@ def _use(instructions: Sequence[Instruction], loaded: int, first_call: int) -> U
             break
         if name in ("CALL", "CALL_KW"):
             assert isinstance(value, int)
-            if value >= above:
-                return Use("called" if value == above else "argument", first_call + index, value - keywords)
+            if value > above:
+                return Use("argument", first_call + index, value - keywords)
+            if value == above:
+                then = _use(instructions, index, first_call)
+                return Use("called", first_call + index, value - keywords, then)
             above, keywords = above - value - 1, 0
         elif above + effect > 0:
             above += effect
         elif name == "BINARY_SUBSCR" or name == "BINARY_SLICE" or text == "[]":
-            return Use("lookup" if above == -effect else "read")
+            indexed = above == -effect
+            return Use("lookup", then=_use(instructions, index, first_call)) if indexed else Use("read")
         elif name == "GET_ITER":
             return Use("lookup")
         elif name in ("COMPARE_OP", "CONTAINS_OP", "IS_OP", "BINARY_OP"):

@@ -6,6 +6,7 @@ element with an error included, is left to that.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -176,7 +177,9 @@ class Fused(Transform):
             budget = getattr(parts[0], "memo_budget", 0)
             # Shorter programs only stand in after an error. They get no memo, so that there is one.
             if budget and isinstance(traced, Program) and key[1] == len(self.fused):
-                traced.remember(budget, Setting(chunk.take(slice(1)), parts, turn, Meter()))
+                # It tries the steps on this row. If they fail, they will again where errors are handled.
+                with contextlib.suppress(Exception):
+                    traced.remember(budget, Setting(chunk.take(slice(1)), parts, turn, Meter()))
             proofs = [part.notes["proof"] for part in parts if "proof" in part.notes]
             programs[key] = Refusal(traced, proofs) if isinstance(traced, str) else traced
 

@@ -1,4 +1,4 @@
-"""The proof that a function is pure: it reads only its arguments and plain data, and calls only what is listed.
+"""The proof that a function is pure: it reads only arguments and plain data, and calls only what is listed.
 
 The function's bytecode says which names it uses. This module looks at what they stand for now, and leaves
 a guard on each, so that a change is noticed.
@@ -35,12 +35,18 @@ _LARGEST_COMPARED_ITEMS, _LARGEST_COMPARED_BYTES = 4096, 1 << 18
 _FEEDLINE_FUNCTIONS = ("feedline.io", "feedline.image", "feedline.random")
 _DRAWING = re.compile("random|jitter|trivial|mixup|cutmix")
 _RECORD_METHODS = frozenset({"__init__", "__post_init__", "__repr__", "__eq__", "__hash__", "__replace__"})
+# No operator that a proved function can use runs these.
+_LIFE_CYCLE_METHODS = _RECORD_METHODS | frozenset(
+    """__call__ __copy__ __deepcopy__ __del__ __delattr__ __getnewargs__ __getstate__ __reduce__ __reduce_ex__
+    __setattr__ __setstate__ __str__""".split()  # noqa: SIM905
+)
 
 
 def prove(function: Callable[..., Any], makes_datasets: bool = False) -> Proof:
     examiner = _Examiner(makes_datasets)
     try:
         examiner.value(function, name_of(function), Use("called"))
+        examiner.follow_handed_objects()
     except Exception as error:  # looking at an unusual object can run its code
         examiner.keep_home(f"could not be examined ({type(error).__name__})")
     return examiner.verdict()
@@ -59,6 +65,30 @@ class _Examiner:
         self.builds_sets = False
         self.inside: list[str] = []
         self.library_call: str | None = None  # the installed function that is being examined
+        # Objects that are passed on whole, and the attributes looked up on values that may be one of them.
+        self.handed: dict[int, tuple[Any, str]] = {}
+        self.attributes: set[str] = set()
+
+    def follow_handed_objects(self) -> None:
+        """Where such an object goes is not known, so any operator or attribute may be applied to it."""
+        done: set[tuple[int, str]] = set()
+        while self.proof.pure and (
+            waiting := [
+                (key, attribute)
+                for key, (owner, _) in self.handed.items()
+                for attribute in sorted(self.attributes | _operators_of(owner))
+                if (key, attribute) not in done
+            ]
+        ):
+            done.update(waiting)
+            for key, attribute in waiting:
+                owner, name = self.handed[key]
+                if not self.proof.pure or not _has_own_member(owner, attribute):
+                    continue
+                if (member := self.member(owner, attribute, name)) is _MISSING:
+                    self.refuse(f"uses {name}.{attribute}, which cannot be looked up beforehand")
+                else:
+                    self.value(member, f"{name}.{attribute}", _UNKNOWN)
 
     def verdict(self) -> Proof:
         if self.writes and self.escaped:
@@ -121,14 +151,17 @@ class _Examiner:
             self.value(value, f"an argument of {function.__name__}", _UNKNOWN)
 
         found = [(reference, *self.resolve(function, bound, reference)) for reference in facts.references]
-        reading_calls = {r.use.call for r, value, rest in found if not rest and _only_reads(value, r.use)}
+        reading_calls = {
+            r.use.call for r, value, rest in found if not rest and _only_reads(value, r.use, facts.keywords)
+        }
         for reference, value, rest in found:
             use = reference.use
             if use.kind == "argument" and use.call in reading_calls:
                 use = Use("read")
             if value is not _MISSING:
                 name = ".".join(reference.path[: len(reference.path) - len(rest)])
-                self.value(value, name, _use_through(rest, use))
+                read = _is_view_only_read(value, rest, use, reading_calls)
+                self.value(value, name, Use("read") if read else _use_through(rest, use))
             for index, attribute in enumerate(rest):
                 self.attribute(attribute, use if index == len(rest) - 1 else Use("read"))
         for attribute, use in facts.attributes:
@@ -183,6 +216,7 @@ class _Examiner:
 
     def attribute(self, name: str, use: Use) -> None:
         called = use.kind == "called"
+        self.attributes.add(name)
         if name in allowed.WRITING_METHODS or _reaches_out(allowed.OUT_OF_METHOD.get(name), use, name):
             self.writes = True
         if not allowed.is_allowed_attribute(name, called) and not (
@@ -191,6 +225,8 @@ class _Examiner:
             self.refuse(f"uses .{name}")
 
     def value(self, value: Any, name: str, use: Use) -> None:
+        if _may_hide_members(value, use):
+            self.handed.setdefault(id(value), (value, name))
         if use.kind == "written" and not _is_constant(value) and not isinstance(value, tuple):
             self.keep_home(f"changes {name}")
             self.proof.written.add(id(value))
@@ -202,6 +238,7 @@ class _Examiner:
             if any(value is function for function in allowed.ENDS_TRACING):
                 self.end_tracing(f"calls {name}")
         elif isinstance(value, functools.partial):
+            self.guard_contents(value.keywords, name)
             self.callable(value.func, name_of(value), value.args, value.keywords)
         elif callable(value):
             self.callable(value, name, (), {})
@@ -286,6 +323,7 @@ class _Examiner:
             return
         self.proof.reads_data = True
         self.proof.read.add(id(value))
+        self.builds_sets |= isinstance(value, set | frozenset) and use.kind != "read"
         is_array = isinstance(value, np.ndarray)
         if (
             not isinstance(value, tuple | frozenset)
@@ -304,11 +342,12 @@ class _Examiner:
             return
         if len(items) > _LARGEST_COMPARED_ITEMS:
             self.escaped = self.escaped or name
+            self.stop_watching(name)
             if not ownership.all_plain(items):
                 self.refuse(f"uses {name}, which holds objects that are not plain data")
         else:
             # Adding two lists makes one that shares their items.
-            inner = use if use.kind == "read" and not isinstance(value, list | tuple) else _UNKNOWN
+            inner = use if use.kind == "read" and isinstance(value, dict) else _UNKNOWN
             for item in items:
                 self.value(item, f"an item of {name}", inner)
 
@@ -325,6 +364,9 @@ class _Examiner:
             return
         length = len(value)
         self.proof.guards.append(lambda: len(value) == length)
+        self.stop_watching(name)
+
+    def stop_watching(self, name: str) -> None:
         self.proof.is_watched = False
         self.end_tracing(f"reads {name}, which is too large to watch for changes")
 
@@ -355,9 +397,51 @@ def _reaches_out(position: int | None, use: Use, attribute: str = "") -> bool:
     return use.kind != "called" or use.positional > position
 
 
-def _only_reads(function: Any, use: Use) -> bool:
+def _only_reads(function: Any, use: Use, keywords: set[str]) -> bool:
     """Whether this is a call that neither edits its arguments nor hands them back."""
-    return use.kind == "called" and (function is len or _is_feedline(function))
+    if use.kind != "called":
+        return False
+    if allowed.makes_new_array(function):
+        return "out" not in keywords and not _reaches_out(allowed.position_of_out(function), use)
+    return function is len or _is_feedline(function)
+
+
+def _is_view_only_read(value: Any, attributes: tuple[str, ...], use: Use, reading_calls: set[int]) -> bool:
+    """For `MEAN[:, None]`, `MEAN.reshape(3, 1)` or `WEIGHTS.T`, where it is an operand and is not kept."""
+    if type(value) is not np.ndarray or not allowed.WRITING_METHODS.isdisjoint(attributes):
+        return False
+    while use.then is not None:
+        use = use.then
+    return use.kind == "read" or (use.kind == "argument" and use.call in reading_calls)
+
+
+def _may_hide_members(value: Any, use: Use) -> bool:
+    """Whether code that gets it can reach more than was examined, through its attributes or operators."""
+    kind = value if isinstance(value, type) else type(value)
+    if issubclass(kind, tuple):
+        return hasattr(kind, "_make")
+    is_known = _is_data(value) or allowed.is_listed(value) or kind.__module__.startswith("feedline.")
+    return use.kind != "called" and not is_known
+
+
+def _operators_of(owner: Any) -> set[str]:
+    kind = owner if isinstance(owner, type) else type(owner)
+    if _is_record(owner):
+        return set()
+    return {
+        name
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.FunctionType) and name.startswith("__") and name.endswith("__")
+    } - _LIFE_CYCLE_METHODS
+
+
+def _has_own_member(owner: Any, name: str) -> bool:
+    """Apart from what every named tuple has."""
+    if name in ("_asdict", "_replace", *inspect.getattr_static(owner, "_fields", ())):
+        return False
+    found = inspect.getattr_static(owner, name, _MISSING)
+    return found is not _MISSING and not isinstance(found, types.MethodDescriptorType)
 
 
 def _is_feedline(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -130,6 +131,7 @@ class _Tracer(Scope):
         self.proofs.append(proof)
         if reason := proof.unproved or proof.untraceable:
             raise Untraceable(reason)
+        _refuse_properties(element)
         steps, guards = len(self.steps), len(self.guards)
         try:
             return self.invoke(node, element, with_python=False)
@@ -190,13 +192,14 @@ class _Tracer(Scope):
         traced = [operand for operand in operands if isinstance(operand, StandIn)]
         on_python_values = not all(ownership.is_numeric(value.example) for value in traced)
         if self.with_python and on_python_values and operation.name in EXACT | {"index"}:
-            _refuse_nested(operation.settings)
-            return self.per_row(operation.name, partial(operation.on_element, **operation.settings), operands)
+            function = partial(operation.on_element, **_as_they_are_now(operation.settings))
+            return self.per_row(operation.name, function, operands)
         for value in traced:
             if not ownership.is_numeric(value.example) or value.example.dtype.kind not in REAL_KINDS:
                 raise Untraceable(f"it computes with values of type {_type_name(value.example)}")
         template = tuple(TRACED if isinstance(operand, StandIn) else operand for operand in operands)
-        _refuse_nested([template, operation.settings])
+        template, settings = _as_they_are_now((template, operation.settings))
+        operation = operation.given(**settings)
         if not all(operand is TRACED or _is_real_constant(operand) for operand in template):
             raise Untraceable(f"it gives {operation.name} something other than real numbers and arrays")
         examples = [operand.example if isinstance(operand, StandIn) else operand for operand in operands]
@@ -208,13 +211,13 @@ class _Tracer(Scope):
             self.require_contiguous(operation, traced)
         params = {"operation": operation, "operands": template, "contiguous": contiguous}
         self.check_on_column(traced, params, example)
-        result = self.new(example, operation.is_view)
+        # Before NumPy 2.4, rounding integers gives the array itself.
+        is_view = operation.is_view or any(example is v.example for v in traced if example.ndim)
+        result = self.new(example, is_view)
         for value in traced:
-            value.is_shared |= operation.is_view
+            value.is_shared |= is_view
         inputs = tuple(value.slot for value in traced)
-        self.add(
-            Step(NUMPY, inputs, params, (result.slot,), self.part, is_fresh=not operation.is_view), traced
-        )
+        self.add(Step(NUMPY, inputs, params, (result.slot,), self.part, is_fresh=not is_view), traced)
         return result
 
     def per_row(self, name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> StandIn:
@@ -222,7 +225,7 @@ class _Tracer(Scope):
             raise Untraceable(f"it uses .{name}")
         traced = [argument for argument in arguments if isinstance(argument, StandIn)]
         template = [TRACED if isinstance(argument, StandIn) else argument for argument in arguments]
-        _refuse_nested([template, getattr(function, "keywords", None)])
+        template, _ = _as_they_are_now([template, getattr(function, "keywords", None)])
 
         def on_row(*values: Any) -> Any:
             remaining = iter(values)
@@ -247,6 +250,8 @@ class _Tracer(Scope):
         for value in values:
             if not value.example.flags.c_contiguous:
                 raise Untraceable(f"{operation.name} of a strided view may round differently on a column")
+            if operation.name == "power" and type(value.example) is np.ndarray and not value.example.ndim:
+                raise Untraceable("a power of an array with no axes rounds differently on a column")
             if self.batch_at is None and self.has_views:
                 self.observe(value, "shape")  # a view of another shape might not be contiguous
 
@@ -255,7 +260,7 @@ class _Tracer(Scope):
         return any(s.primitive is NUMPY and not s.is_fresh and s.part == self.part for s in self.steps)
 
     def check_on_column(self, traced: Sequence[StandIn], params: Params, example: Any) -> None:
-        """A second line of defence, after the table of operations. Large values are not worth their copies."""
+        """A second line of defence, after the table of operations. Large values are not worth copying."""
         if max(example.size, *[value.example.size for value in traced]) > 1 << 16:
             return
         column = _on_example(NUMPY.run, *[Dense(np.array([value.example] * 2)) for value in traced], **params)
@@ -264,7 +269,8 @@ class _Tracer(Scope):
             raise Untraceable(f"{params['operation'].name} gives another result on a column")
 
     def call(self, primitive: Primitive, values: Sequence[Any], params: Params) -> Any:
-        _refuse_nested([[value for value in values if not isinstance(value, StandIn)], params])
+        values = [value if isinstance(value, StandIn) else _as_they_are_now(value) for value in values]
+        params = _as_they_are_now(params)
         calls: tuple[RandomCall, ...] = ()
         given = params
         if primitive.random:
@@ -332,14 +338,27 @@ def _is_real_constant(value: Any) -> bool:
     ).dtype.kind in REAL_KINDS
 
 
-def _refuse_nested(value: Any) -> None:
+def _as_they_are_now(value: Any) -> Any:
+    """A step's constants. The function may go on to edit them, and the step runs after that."""
     if isinstance(value, Traced):
         raise Untraceable("it passes a value that differs between elements as a setting")
     if isinstance(value, slice):
-        value = [value.start, value.stop, value.step]
-    if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            _refuse_nested(item)
+        return slice(*_as_they_are_now([value.start, value.stop, value.step]))
+    if tree.is_branch(value):
+        return tree.rebuild(value, map(_as_they_are_now, tree.children(value)))
+    if isinstance(value, list):
+        return [_as_they_are_now(item) for item in value]
+    return copy.copy(value) if isinstance(value, np.ndarray | bytearray | set) else value
+
+
+def _refuse_properties(nesting: tree.Tree) -> None:
+    """The proof takes an attribute of a named tuple for a field, and has not seen these."""
+    if tree.is_branch(nesting):
+        kind = type(nesting)
+        if any(isinstance(member, property) for base in kind.__mro__ for member in vars(base).values()):
+            raise Untraceable(f"its input holds {kind.__name__}, which has properties")
+        for child in tree.children(nesting):
+            _refuse_properties(child)
 
 
 def _type_name(value: Any) -> str:
