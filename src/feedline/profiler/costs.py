@@ -22,8 +22,8 @@ from feedline.profiler.model import CALLER, Charge, Lane, Operator
 from feedline.profiler.recording import Evidence
 from feedline.profiler.spans import overlap
 from feedline.runtime.tuner import MOST_WORKERS
+from feedline.service.crossing import Finish
 from feedline.service.fleet import CALLS_EACH
-from feedline.service.narrow import Finish, Send
 from feedline.service.records import ReadRecords
 from feedline.sources.files import FILES_AHEAD, FileSource
 from feedline.sources.sequence import Lookup
@@ -227,7 +227,7 @@ def _label(node: Node, place: _Place) -> str:
 
 def _is_crossing(node: Node) -> bool:
     """The planner put it where elements go to another process, machine or device."""
-    return isinstance(node, Stage | Send | Finish | Complete)
+    return isinstance(node, Stage | Finish | Complete)
 
 
 def _kind(node: Node) -> str:
