@@ -85,6 +85,7 @@ def inner_datasets(lib, r):
         [
             lambda x: lib.Dataset.range(x, x + x % most),
             lambda x: lib.Dataset.from_tensors(x).repeat(3),
+            lambda x: lib.Dataset.range(x % most).map(lambda y: x * y),
             lambda x: lib.Dataset.from_tensor_slices(lib.arange(x % most) + x),
             lambda x: lib.Dataset.range(x % most).map(lambda y: x + y).filter(lambda y: y % 3 > 0),
             lambda x: lib.Dataset.range(x % 3 * 200).shard(97, 1).concatenate(lib.Dataset.range(x % 2)),

@@ -57,6 +57,15 @@ def test_lists_of_different_lengths_are_arrays_too():
     ]
 
 
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_documents_of_tokens_are_packed(kind):
+    documents = [list(range(100 * n, 100 * n + 1 + n % 7)) for n in range(200)]
+    tokens = Dataset.range(200).map(lambda n: {"id": kind(documents[n]), "text": ["a"] * len(documents[n])})
+    packed = tokens.unbatch().batch(16)
+    assert [x for batch in packed for x in batch["id"]] == [x for document in documents for x in document]
+    assert outcomes(packed) == outcomes(packed.with_options(fl.Options(debug=True)))
+
+
 def test_editing_elements_changes_neither_the_source_nor_the_next_pass():
     array = np.arange(12).reshape(4, 3)
     for dataset in (Dataset.from_tensor_slices(array), Dataset.from_tensors(array).repeat(2).unbatch()):

@@ -460,6 +460,9 @@ def pull_groups(source: Cursor, size: int, most: int) -> Chunk | None:
         chunk, rest = chunk.split(whole)
         source.put_back(rest)
         return chunk
+    # Asked only for the rest of this group, the input could go on giving small chunks for ever.
+    if most > 1 and (more := source.pull(size * most - len(chunk))) is not None:
+        source.put_back(more)
     source.put_back(chunk)
     return source.gather(size)
 

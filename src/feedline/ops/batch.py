@@ -108,10 +108,14 @@ class Unbatch(Unary):
             yield rows.with_mark(place)
 
     def _split(self, chunk: Chunk) -> Chunk:
+        if isinstance(chunk.data, Objects) and tree.is_branch(chunk.data.values[0]):
+            chunk = chunk.columnar()
         columns = tree.leaves(chunk.data)
         shapes = {c.array.shape[:2] if isinstance(c, Dense) else () for c in columns}
         if len(shapes) == 1 and len(shape := shapes.pop()) == 2 and not isinstance(chunk.members, Objects):
             return Chunk(tree.map_leaves(_merge_axes, chunk.data), _row_tags(chunk, shape[1]))
+        if chunk.members is None and (counts := _first_axes(chunk)) is not None:
+            return Chunk(tree.map_leaves(_end_to_end, chunk.data), child_tags(chunk.tags, counts))
         parts = [self._split_one(chunk.take(slice(row, row + 1))) for row in range(len(chunk))]
         return concatenate([part for part in parts if len(part)] or [EMPTY])
 
@@ -124,6 +128,26 @@ class Unbatch(Unary):
         except ValueError as error:
             return Chunk.of_rows([Failure(error, str(self), int(chunk.tags[0, ORIGIN]))], chunk.tags)
         return Chunk(tree.map_leaves(_as_column, batch), _row_tags(chunk, count))
+
+
+def _first_axes(chunk: Chunk) -> Any:
+    """Each element's length, if all its leaves are arrays or lists that agree on it."""
+    lengths = set()
+    for column in tree.leaves(chunk.data):
+        rows = column.rows()
+        if not all(type(row) is list or (type(row) is np.ndarray and row.ndim) for row in rows):
+            return None
+        lengths.add(tuple(map(len, rows)))
+    return np.array(lengths.pop()) if len(lengths) == 1 else None
+
+
+def _end_to_end(column: Column) -> Column:
+    rows = column.rows()
+    if len(rows) == 1:
+        return _as_column(rows[0])
+    if list not in map(type, rows) and len({(row.dtype, row.shape[1:]) for row in rows}) == 1:
+        return _as_column(np.concatenate(rows))
+    return Objects.join([_as_column(row) for row in rows])
 
 
 def _row_tags(chunk: Chunk, count: int) -> Any:
@@ -143,6 +167,8 @@ def _merge_axes(column: Dense) -> Column:
 def _as_column(values: Any) -> Column:
     if type(values) is np.ndarray and (values.ndim > 1 or not values.dtype.hasobject):
         return Dense(values)
+    if type(values) is list and ownership.all_immutable(values):
+        return Objects(values)
     return Objects([ownership.shared(value) for value in values])
 
 

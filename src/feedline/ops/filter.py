@@ -13,10 +13,21 @@ from feedline.core import ownership, tree
 from feedline.core.chunk import ORIGIN, Chunk
 from feedline.core.columns import Dense
 from feedline.core.failure import Failure
-from feedline.core.node import START, Resume, Run, Unary, node_class
+from feedline.core.node import MOST_ROWS, START, Node, Place, Resume, Run, Unary, node_class
 from feedline.ops.map import unpair
+from feedline.ops.rows import rows_that_fit
 
 _log = logging.getLogger("feedline")
+
+
+def _candidates(node: Node, run: Run, place: Place, most: int = MOST_ROWS) -> Iterator[tuple[Place, Chunk]]:
+    """Chunks with their places. Few rows may pass, so a pure input is asked for more than are wanted."""
+    source, ahead = run.open(node, place), 1
+    while (chunk := source.pull(min(max(run.want, ahead), most))) is not None:
+        if node.pure:
+            ahead = min(max(ahead, 8 * len(chunk)), rows_that_fit(chunk))
+        yield place, chunk
+        place = source.place()
 
 
 def _select(chunk: Chunk, keep: Any) -> Chunk:
@@ -32,11 +43,8 @@ class Filter(Unary):
     resume = Resume.MARK
 
     def stream(self, run: Run) -> Iterator[Chunk]:
-        source = run.open(self.input, run.mark or START)
-        place = source.place()
-        while (chunk := source.pull(run.want)) is not None:
+        for place, chunk in _candidates(self.input, run, run.mark or START):
             yield _select(*unpair(chunk, on_failure=True)).with_mark(place)
-            place = source.place()
 
 
 @node_class
@@ -62,9 +70,8 @@ class Unique(Unary):
     decides_by_value = True
 
     def stream(self, run: Run) -> Iterator[Chunk]:
-        source = run.open(self.input)
         seen: set[Hashable] = set()
-        while (chunk := source.pull(run.want)) is not None:
+        for _, chunk in _candidates(self.input, run, START):
             data = chunk.data
             scalars = isinstance(data, Dense) and data.array.ndim == 1
             values = data.array.tolist() if scalars else map(_hashable, chunk.rows())
@@ -75,14 +82,14 @@ class Unique(Unary):
             yield _select(chunk, is_new)
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: Any) -> Any:
     if tree.is_branch(value):
         return tree.outline(value, _hashable)
     if ownership.is_tensor(value):  # tensors hash by identity
         value = value.tolist()
     if isinstance(value, np.ndarray):
         return value.shape, tuple(map(_hashable, value.flat)) if value.dtype.hasobject else value.tobytes()
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value  # type: ignore[no-any-return]
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 @node_class
@@ -102,12 +109,10 @@ class Resample(Unary):
         seed = self.seed_in(run.turn).flat()
         target = np.array(self.target)
         # Without a known start, ten imagined elements of each class steady the first estimates.
-        place, counts = run.mark or (START, [10] * len(target))
-        source, seen = run.open(self.input, place), np.array(counts)
-        while True:
-            mark = source.place(), seen.tolist() if self.initial is None else []
-            if (chunk := source.pull(min(run.want, 1 + (1 << 20) // len(target)))) is None:
-                return
+        start, counts = run.mark or (START, [10] * len(target))
+        seen = np.array(counts)
+        for place, chunk in _candidates(self.input, run, start, 1 + (1 << 20) // len(target)):
+            mark = place, seen.tolist() if self.initial is None else []
             failed = chunk.failures()
             elements, values = unpair(chunk, on_failure=0)
             classes = np.asarray(values, np.int64)

@@ -19,15 +19,16 @@ from feedline.core.node import START, Calling, Cursor, Node, Pipeline, Place, Re
 from feedline.core.options import AUTOTUNE, Options
 from feedline.ops.batch import Batch
 from feedline.ops.combine import Concatenate, Enumerate, Zip
+from feedline.ops.map import Map
 from feedline.ops.repeat import Repeat
-from feedline.ops.rows import by_reference
+from feedline.ops.rows import by_reference, rows_that_fit
 from feedline.ops.slice import Slice
 
 DEFAULT_CYCLE_LENGTH = 16
 _OPENED_EARLY = 4
-_SHORT_DATASET = 256  # rows
+_SHORT_DATASET, _SHORT_MAPPED_DATASET = 256, 32  # rows
 _FEW_TURNS = 8
-_NEED_NO_PLAN = (Batch, Concatenate, Enumerate, Repeat, Slice, Zip)
+_REARRANGING = (Batch, Concatenate, Enumerate, Repeat, Slice, Zip)
 
 
 @node_class
@@ -81,22 +82,25 @@ class Interleave(Calling):
 
         return ElementScope(self.seed_in(turn), elements, self).each(make)
 
+    def read_if_short(self, dataset: Node | Failure, run: Run) -> Chunk | None:
+        """All of a dataset of a few rows in memory, where planning it would be most of the cost."""
+        if run.options.debug or not isinstance(dataset, Node) or not self._needs_no_plan(dataset):
+            return None
+        most = _SHORT_MAPPED_DATASET if dataset.serial else _SHORT_DATASET
+        if not isinstance(length := dataset.length(), int) or length > most:
+            return None
+        dataset.prepare(run)
+        return dataset.fetch(np.arange(length), 0) if length else EMPTY
 
-def _read_if_short(dataset: Node | Failure, run: Run) -> Chunk | None:
-    """All of a dataset that only rearranges a few rows in memory. Planning and opening it would cost more."""
-    if run.options.debug or not isinstance(dataset, Node) or not _needs_no_plan(dataset):
-        return None
-    if not isinstance(length := dataset.length(), int) or length > _SHORT_DATASET:
-        return None
-    dataset.prepare(run)
-    return dataset.fetch(np.arange(length), 0) if length else EMPTY
-
-
-def _needs_no_plan(node: Node) -> bool:
-    if not node.inputs:
-        return node.dice is None and node.seekable
-    is_small = node.turns <= _FEW_TURNS  # each turn is a copy
-    return isinstance(node, _NEED_NO_PLAN) and is_small and all(map(_needs_no_plan, node.inputs))
+    def _needs_no_plan(self, node: Node) -> bool:
+        if not node.inputs:
+            return node.dice is None and node.seekable
+        if type(node) is Map:
+            # The proof of this function covers those inside it. One that cannot draw needs no seed.
+            fits = self.pure and not (self.proof.may_vary or self.proof.reads_files or node.reads_ahead)
+        else:
+            fits = isinstance(node, _REARRANGING) and node.turns <= _FEW_TURNS  # each turn is a copy
+        return fits and all(map(self._needs_no_plan, node.inputs))
 
 
 def _family(key: int) -> int:
@@ -128,7 +132,7 @@ class _Inner(Node):
             if run.start == 0:
                 yield self.element.with_rows([dataset]).with_mark(None)
             return
-        if (whole := _read_if_short(dataset, run)) is not None:
+        if (whole := outer.read_if_short(dataset, run)) is not None:
             yield (whole.take(slice(run.start, None)) if run.start else whole).rekeyed(_family(key))
             return
         # Each inner dataset is a pass of its own, also for an operator with its own seed.
@@ -136,7 +140,10 @@ class _Inner(Node):
         source = run.open_inner(
             dataset, Seed(seed.value, hashing.derive(seed.epoch, key)), (run.start, run.mark)
         )
-        while (chunk := source.pull(run.want)) is not None:
+        ahead = 1
+        while (chunk := source.pull(max(run.want, ahead))) is not None:
+            if outer.pure:  # the cycle often asks for a single block, which would cost as much as many
+                ahead = min(8 * len(chunk), rows_that_fit(chunk) // outer.cycle_length, 4096)
             yield chunk.rekeyed(_family(key))
 
 
@@ -154,9 +161,12 @@ class _Cycle:
         self.slots: list[_Slot | None] = [None] * node.cycle_length
         self.upcoming: deque[_Slot] = deque()  # opened early; slots take them in order, so order is unchanged
         self.permit = None if node.parallel in (None, AUTOTUNE) else threading.Semaphore(node.parallel or 1)
-        self.index, self.taken, place, next_element, saved = run.mark or (0, 0, START, 0, [])
+        index, taken, place, next_element, saved = run.mark or (0, 0, START, 0, [])
+        self.index: int = index
+        self.taken: int = taken
         self.source = run.open(node.input, place)
         self.input_ended = False
+        self.stride = 0  # rows to give in one step
         self.made: deque[Node | Failure] = deque()  # for the next elements of the input
         self.rows_each = 0  # in the last datasets, if they were short
         wanted = {entry[0]: (index, entry[1]) for index, entry in enumerate(saved) if entry}
@@ -213,7 +223,7 @@ class _Cycle:
         parts: list[Chunk] = []
         rows = 0
         while len(parts) < len(elements) and rows < run.want:
-            if (whole := _read_if_short(made[0], run)) is None:
+            if (whole := self.node.read_if_short(made[0], run)) is None:
                 break
             made.popleft()
             parts.append(whole)
@@ -231,13 +241,15 @@ class _Cycle:
         """As many full rounds as every open dataset has rows for, in one step."""
         block, cursors = self.node.block_length, [slot.cursor for slot in self.slots if slot]
         refills = len(cursors) < len(self.slots) and (self.upcoming or not self.input_ended)
-        if len(cursors) < 2 or refills or (rounds := self.run.want // (block * len(cursors))) < 2:
+        # A consumer that is filling up a batch asks for few rows, but it will be back for more.
+        self.stride = max(self.run.want, self.stride if self.node.pure else 0)
+        if len(cursors) < 2 or refills or (rounds := self.stride // (block * len(cursors))) < 2:
             return None
         if not self.node.pure and not all(cursor.wait_ready(0) for cursor in cursors):
             return None
         parts = []
         for cursor in cursors:
-            parts.append(cursor.pull(rounds * block))
+            parts.append((cursor.gather if self.node.pure else cursor.pull)(rounds * block))
             if not (rounds := len(parts[-1] or ()) // block):
                 break
         used = []

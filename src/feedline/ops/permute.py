@@ -13,12 +13,25 @@ from feedline.core.node import Length, Node, Positions, Resume, Unary, node_clas
 
 _LARGEST_TABLE = 1 << 16
 _ROUNDS = 6
+_BLOCK = 256
 
 
 def permuted(positions: Positions, count: int, seed: int) -> Positions:
     """Where a random permutation of `range(count)` sends these positions."""
     if count <= _LARGEST_TABLE:
         return _table(count, seed)[positions]
+    if len(positions) == 1:  # unproved functions take one element at a time
+        block, place = divmod(int(positions[0]), _BLOCK)
+        return _block(count, seed, block)[[place]]
+    return _walked(positions, count, seed)
+
+
+@functools.lru_cache(maxsize=8)
+def _block(count: int, seed: int, block: int) -> Positions:
+    return _walked(np.arange(block * _BLOCK, min(count, (block + 1) * _BLOCK)), count, seed)
+
+
+def _walked(positions: Positions, count: int, seed: int) -> Positions:
     # A Feistel network permutes a rectangle a little larger than `count`; what lands outside goes again.
     height = math.isqrt(count - 1) + 1
     width = -(-count // height)

@@ -107,7 +107,8 @@ class Steps(Unary):
             )
 
     def _next_step(self, source: Cursor, world: int) -> list[Chunk]:
-        batch, step, rows = self.of_batch, [], 0
+        batch, rows = self.of_batch, 0
+        step: list[Chunk] = []
         while (chunk := source.gather(batch.size if batch else 1)) is not None:
             if batch and batch.drop_remainder and len(chunk) < batch.size and not chunk.failed:
                 break
@@ -201,7 +202,7 @@ def join_batches(chunks: Sequence[Chunk], stacker: Stacker) -> Chunk:
     else:
         rows = [tree.with_leaves(batch, row) for batch in batches for row in zip(*tree.leaves(batch))]
         joined = stacker.stack(rows)
-    tags = [None if chunk.members is None else chunk.members.rows()[0] for chunk in chunks]
+    tags: list[Any] = [None if chunk.members is None else chunk.members.rows()[0] for chunk in chunks]
     members = None if any(part is None for part in tags) else Dense(np.concatenate(tags)[None])
     return Chunk(Objects([joined]), first.tags, members, False, first.mark)
 

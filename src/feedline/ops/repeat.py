@@ -65,8 +65,9 @@ class Repeat(Unary):
         first, place = run.mark or (0, START)
         for turn in itertools.count(first) if self.count is None else range(first, self.count):
             # A chunk can then span many short turns. A cache becomes seekable only once it is full.
-            if self.seekable and (self.input.length() or math.inf) <= _SHORT_TURN:
-                yield from self._across_turns(run)
+            once = self.input.settled() or self.input
+            if once.seekable and (once.length() or math.inf) <= _SHORT_TURN:
+                yield from self.with_inputs([once])._across_turns(run)
                 return
             source = run.open(self.input, place, run.turn * self.turns + turn)
             seed = int(hashing.mix(_TURN_SEED, np.array([turn]))[0])

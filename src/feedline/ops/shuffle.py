@@ -52,11 +52,12 @@ class Shuffle(Unary):
         read_at = np.arange(len(first or ())) if mark[0] == 0 else np.full(held, mark[0])
         places = deque([mark])
         given = source.position - len(read_at)
+        read = source.gather if self.input.pure else source.pull  # an exchange costs as much for few rows
 
         while len(read_at) == held:
             place = source.place()
             catching_up = run.start - given
-            if (chunk := source.pull(min(catching_up, 4096) if catching_up > 0 else run.want)) is None:
+            if (chunk := read(min(catching_up, 4096) if catching_up > 0 else run.want)) is None:
                 break
             if place[0] > places[-1][0] + held // 4:
                 places.append(place)
