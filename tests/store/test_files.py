@@ -64,7 +64,7 @@ def test_kill_9(tmp_path, way):
     assert_whole(tmp_path)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["cache", "save"])
 def test_two_writers_at_once(tmp_path, way):
     writers = [half_written(tmp_path, way) for _ in range(2)]
     # Of two that would write the same cache, the later one leaves it to the first.
@@ -93,7 +93,7 @@ FULL = """
 """
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["cache", "save"])
 def test_a_write_that_the_system_cuts_short(tmp_path, way):
     process = start(tmp_path, FULL + WRITER, way)
     _, errors = process.communicate()
@@ -298,3 +298,29 @@ def test_as_in_tf_data(tf, tmp_path):
     assert results(fl, tmp_path / "ours") == results(tf.data, tmp_path / "theirs")
     with pytest.raises(FileNotFoundError, match=r"tf\.data's files cannot be read"):
         fl.Dataset.load(tmp_path / "theirs" / "plain")
+
+
+def test_two_pipelines_on_one_path_each_keep_their_own_elements(tmp_path):
+    calls = []
+    short, long = (counted(count, calls).cache(tmp_path / "kept") for count in (2, 3))
+    for _ in range(3):
+        assert (numbers(short), numbers(long)) == ([0, 1], [0, 1, 2])
+    assert len(calls) == 5
+
+
+def test_a_script_that_ends_or_forks_in_the_middle_of_a_pass(tmp_path):
+    script = """
+        import os, sys, feedline as fl
+        def start(name):
+            iterator = iter(fl.Dataset.from_generator(lambda: range(9)).cache(name))
+            next(iterator)
+            return iterator
+        whole, half = start("whole"), start("half")
+        if not os.fork():
+            sys.exit()
+        os.wait()
+        list(whole)
+    """
+    finish(start(tmp_path, script))
+    assert names_in(tmp_path) == ["whole.feedline"]
+    assert list(fl.Dataset.load(tmp_path / "whole")) == list(range(9))

@@ -298,8 +298,8 @@ ORDINARY = [
     FILES + "ds = fl.ImageFolderDataset('images').map(lambda raw, _: fl.image.decode(raw))",
     FILES
     + "import torchvision as v\nds = fl.Dataset.from_sequence(v.datasets.ImageFolder('images', np.array))",
-    FILES
-    + "import pathlib\nROOT = pathlib.Path('images')\nds = ds.map(lambda _: np.array(Image.open(ROOT / 'cat/1.png')))",
+    FILES + "import pathlib\nROOT = pathlib.Path('images')\n"
+    "ds = ds.map(lambda _: np.array(Image.open(ROOT / 'cat/1.png')))",
     "ds = ds.window(2).flat_map(lambda window: window.batch(2)).unbatch().unique().enumerate()",
     "ds = ds.group_by_window(lambda x: x % 2, lambda _, group: group.batch(2), 2).rebatch([1, 2])",
     "ds = ds.map(np.arange).bucket_by_sequence_length(len, [2], [2, 2]).ignore_errors().autotune()",
@@ -311,7 +311,8 @@ ORDINARY = [
     "ds = ds.map(torch.no_grad()(lambda x: net(torch.ones(1) * x)))",
     "from torchvision import transforms as t\nf = t.Compose([t.ToTensor(), t.Normalize([0], [1])])\n"
     "ds = ds.map(lambda _: f(np.ones((2, 2, 1), np.uint8)))",
-    "import cv2\nfrom cv2 import flip\nds = ds.map(lambda _: flip(cv2.blur(np.eye(3), (3, 3)), cv2.ROTATE_180))",
+    "import cv2\nfrom cv2 import flip\n"
+    "ds = ds.map(lambda _: flip(cv2.blur(np.eye(3), (3, 3)), cv2.ROTATE_180))",
     "import collections as c, json, typing\nclass P(typing.NamedTuple):\n x: int\n"
     "ds = ds.map(lambda x: P(json.dumps(c.Counter(str(x)))))",
 ]

@@ -137,6 +137,7 @@ def test_the_pass_that_fills_it_goes_on_in_large_chunks(below):
     assert iterator.plan.pure
 
 
+@pytest.mark.parametrize("cached", ["memory", "file"], indirect=True)
 def test_a_process_pool_below(cached):
     ds = cached(counted(40, [])).shuffle(seed=0).map(lambda x: x + 1, executor="process")
     assert sorted(numbers(ds)) == sorted(numbers(ds)) == list(range(1, 41))
@@ -156,6 +157,7 @@ BELOW = {
 }
 
 
+@pytest.mark.parametrize("cached", ["memory", "file"], indirect=True)
 @pytest.mark.parametrize("below", BELOW)
 @pytest.mark.parametrize("above", ABOVE)
 def test_one_stream_when_filling_full_in_debug_mode_and_resumed(cached, above, below):
@@ -217,6 +219,7 @@ def test_adding_a_cache_changes_no_draw(cached):
         lambda ds: ds.flat_map(lambda x: fl.Dataset.range(2).map(noisy)),
     ],
 )
+@pytest.mark.parametrize("cached", ["memory", "file"], indirect=True)
 def test_draws_above_are_refused_unless_frozen(cached, random):
     ds = random(fl.Dataset.range(5))
     frozen = cached(ds, freeze=True)

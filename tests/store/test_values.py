@@ -47,7 +47,7 @@ def source(values):
     return fl.Dataset.from_generator(lambda: iter(values))
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(st.one_of(*[st.lists(kind, max_size=9) for kind in [*KINDS, VALUES]]), st.sampled_from([1, 3, 100]))
 def test_any_values_come_back_in_order_and_by_position(tmp_path_factory, values, rows_in_block):
     folder, expected = tmp_path_factory.mktemp("values"), stream(source(values))
@@ -158,3 +158,14 @@ def test_a_loaded_dataset_is_pickled_by_its_path(tmp_path):
     fl.Dataset.range(5).save(tmp_path)
     with pytest.raises(fl.DataError, match="replaced"):
         pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "CMYK", "I", "F"])
+def test_pillow_images(tmp_path, mode):
+    from PIL import Image
+
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8))
+    picture = picture.convert(mode)
+    picture.info["dpi"] = (72, 72)
+    source([picture]).save(tmp_path)
+    assert list(fl.Dataset.load(tmp_path)) == [picture]

@@ -95,7 +95,11 @@ class FileHome:
     def find(self) -> Table | None:
         if self.table is None and (table := self._open()) is not None:
             self.stale = self._why_stale(table.about)
-            self.table = None if self.stale else table
+            if self.stale:
+                # Another pipeline that uses this path has replaced the file, but the old one is still mapped.
+                known = self.notes.get("table")
+                table = None if known in (None, table) or self._why_stale(known.about) else known
+            self.table = table
             self.notes["table"] = self.table
         return self.table
 
@@ -103,11 +107,13 @@ class FileHome:
         from feedline.core.opened import watch_opened_files
 
         watch_opened_files()
+        contents = self.contents
         if self.fingerprint.unknown and self.version is None:
+            contents = os.urandom(8).hex()  # no other process's file would do, so none is waited for
             self._warn_of_unknown(self.fingerprint.unknown)
         elif self.stale:
             warn_once(self.notes, "%s is written again: %s", self.title, self.stale)
-        return Writer(Draft(self.path, self.contents), self.title)
+        return Writer(Draft(self.path, contents), self.title)
 
     def keep(self, writer: Writer, seen: witness.Witness, started: float) -> None:
         from feedline.store.fingerprint import fingerprint

@@ -40,6 +40,7 @@ class Code(enum.IntEnum):
     SCALAR = 4
     OBJECT_ARRAY = 5
     TENSOR = 6
+    PICTURE = 7
 
 
 def _with_fixed_offset(value: Any) -> str:
@@ -125,6 +126,12 @@ class Packer:
             raw = flat.view(sys.modules["torch"].uint8).numpy().tobytes() if len(flat) else b""
             dtype = str(value.dtype).removeprefix("torch.")
             return self._extension(Code.TENSOR, [dtype, list(value.shape), raw])
+        if kind is getattr(sys.modules.get("PIL.Image"), "Image", None):
+            self.plain = False
+            palette = value.palette and [value.getpalette(None), value.palette.mode]
+            return self._extension(
+                Code.PICTURE, [value.mode, value.size, value.tobytes(), palette, value.info]
+            )
         raise Unstorable(f"an object of the class {kind.__name__}")
 
     def _simple(self, value: Any) -> Any:
@@ -152,6 +159,8 @@ def unpacker(held: list[Any]) -> Callable[[Any], Any]:
             return _SIMPLE[content[0]][2](content[1])
         if code == Code.NAMED_TUPLE:
             return find_class(content[0], held)._make(content[1])
+        if code == Code.PICTURE:
+            return _picture(*content)
         dtype, shape, items = content
         if code == Code.OBJECT_ARRAY:
             return (np.array(items, "T") if dtype == "T" else object_array(items)).reshape(shape)
@@ -212,6 +221,16 @@ def _is_ordinary_tensor(value: Any) -> bool:
     if not value.is_cpu or value.requires_grad or value.is_quantized or value.layout != torch.strided:
         raise Unstorable("a tensor that is on a device, is sparse or quantised, or needs a gradient")
     return True
+
+
+def _picture(mode: str, size: tuple[int, int], pixels: bytes, palette: Any, info: dict[Any, Any]) -> Any:
+    from PIL import Image
+
+    picture = Image.frombytes(mode, size, pixels)
+    if palette:
+        picture.putpalette(*palette)
+    picture.info = info
+    return picture
 
 
 def _tensor(dtype: str, shape: list[int], raw: bytes) -> Any:

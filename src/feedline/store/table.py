@@ -48,7 +48,7 @@ class Table:
     failed: dict[int, Chunk] = field(default_factory=dict)  # blocks whose rows are all errors
     path: str | None = None
     status: os.stat_result | None = None  # of a finished file
-    is_spilled: bool = False
+    is_mapped: bool = True
 
     def __post_init__(self) -> None:
         self.starts = np.concatenate([[0], np.cumsum(self.blocks["rows"])])
@@ -60,12 +60,12 @@ class Table:
         self._unchecked = np.full(len(self.blocks), self.status is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.status is not None:
+        if self.path is not None and os.path.exists(self.path) and self.is_file(os.stat(self.path)):
             return _reopen, (self.path, self.about["id"])
-        if self.is_spilled:
-            raise TypeError("a cache that has spilled to disk stays in its process")
+        if self.is_mapped:
+            raise TypeError("stored elements whose file has no name, or has lost it, stay in their process")
         fields = self.blocks, self.slots, self.layouts, self.plain, self.about, self.held, self.failed
-        return _from_copy, (self.data, *fields, self.path)
+        return _from_copy, (self.data, *fields)
 
     def is_file(self, status: os.stat_result) -> bool:
         """Whether that is the file that it was read from, unchanged."""
@@ -195,4 +195,4 @@ def _reopen(path: str, identity: str) -> Table:
 
 def _from_copy(data: NDArray[np.uint8], *fields: Any) -> Table:
     data.setflags(write=False)
-    return Table(data, *fields)
+    return Table(data, *fields, is_mapped=False)

@@ -68,7 +68,7 @@ class Writer:
             self._packer.held or [],
             self._failed,
             sink.path if isinstance(sink, Draft) else None,
-            is_spilled=isinstance(sink, Draft) or sink.spill is not None,
+            is_mapped=isinstance(sink, Draft) or sink.spill is not None,
         )
 
     def commit(self, about: dict[str, Any]) -> Table:
@@ -89,7 +89,7 @@ class Writer:
         index_at = self._put(np.frombuffer(index + text, np.uint8), ALIGNMENT)
         tail = TAIL.pack(index_at, index_at + len(index), footer_checksum(index, text), MAGIC)
         self.sink.write(np.frombuffer(tail, np.uint8))
-        table.status, table.is_spilled = self.sink.commit(), False
+        table.status = self.sink.commit()
         return table
 
     def _add_with_failures(self, chunk: Chunk) -> None:
