@@ -21,10 +21,11 @@ WARM_STEPS, TURNS = 8, 2
 
 def resnet_step():
     import torch
-    import torchvision
+
+    from benchmarks.resnet import resnet50
 
     torch.backends.cudnn.benchmark = True
-    model = torchvision.models.resnet50(num_classes=10).to(DEVICE, memory_format=torch.channels_last)
+    model = resnet50(classes=10).to(DEVICE, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 
     def step(images, labels):
@@ -61,7 +62,7 @@ def seconds_per_step(step, wait, batches, seconds):
 def measure(seconds):
     """`wall` holds the seconds of a step that is fed, and `cpu` those of the ideal one."""
     with iter(device.cifar_at_the_end() if DEVICE else cifar.feedline(accelerator.cifar_files())) as batches:
-        step, wait = resnet_step() if DEVICE else sleeping_step(batches)
+        step, wait = resnet_step() if DEVICE == "cuda" else sleeping_step(batches)
         sources = batches, itertools.repeat(next(batches))
         turns = [
             [seconds_per_step(step, wait, each, seconds / TURNS) for each in sources] for _ in range(TURNS)
@@ -78,7 +79,7 @@ def check():
 
 def describe(outcomes):
     [outcome] = outcomes.values()
-    label = f"target: {LEAST_SHARE:.0%} of {'ResNet-50' if DEVICE else 'a sleep'} on a cached batch"
+    label = f"target: {LEAST_SHARE:.0%} of {'ResNet-50' if DEVICE == 'cuda' else 'a sleep'} on a cached batch"
     if outcome.error:
         return [Row(label, "no result", remark=outcome.error)]
     shares = [reading.cpu / reading.wall for reading in outcome.readings]
