@@ -99,9 +99,12 @@ def describe(outcomes):
             yield Row(case, remark=NOT_MEASURED)
             continue
         speedups = ours.speedups_over(theirs)
-        costs = " / ".join(units.duration(side.median() / DATA[kind][0]) for side in (ours, theirs))
+        wall, cpu = (
+            " / ".join(units.duration(side.median(metric) / DATA[kind][0]) for side in (ours, theirs))
+            for metric in ("wall", "cpu")
+        )
         is_met = statistics.median(speedups) >= TIMES
-        yield judged(case, is_met, [ours.trial], result=costs, ratio=units.ratio_with_range(speedups))
+        yield judged(case, is_met, [ours.trial], result=wall, ratio=units.ratio_with_range(speedups), cpu=cpu)
 
 
 JOB = Job(

@@ -24,6 +24,7 @@ from feedline.core.columns import Column, Dense, Objects
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
 from feedline.core.node import Positions
+from feedline.ops.rows import as_selection
 from feedline.store.layouts import Decoder, Integers, Layout
 
 MAGIC, VERSION = b"FEEDLINE", 1
@@ -96,9 +97,8 @@ class Table:
         return concatenate(parts)
 
     def at(self, positions: Positions) -> Chunk:
-        first, count = int(positions[0]), len(positions)
-        if positions[-1] - first == count - 1 and (count < 3 or (positions[1:] > positions[:-1]).all()):
-            return self.between(first, first + count)
+        if isinstance(selection := as_selection(positions), slice):
+            return self.between(selection.start, selection.stop)
         blocks = self.starts.searchsorted(positions, "right") - 1
         self._check(blocks)
         rows, groups = positions - self.starts[blocks], self._groups[blocks]
@@ -195,4 +195,6 @@ def _reopen(path: str, identity: str) -> Table:
 
 def _from_copy(data: NDArray[np.uint8], *fields: Any) -> Table:
     data.setflags(write=False)
-    return Table(data, *fields, is_mapped=False)
+    table = Table(data, *fields)
+    table.is_mapped = False
+    return table
