@@ -29,7 +29,8 @@ def eventually(condition, seconds=60):
 class Machine:
     def __init__(self, *options, env=None, cwd=None):
         self.process = subprocess.Popen(
-            [*WORKER, *map(str, options)],
+            [*WORKER, "--until-input-ends", *map(str, options)],
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             env=os.environ | (env or {}),
@@ -63,6 +64,7 @@ class Machine:
         if self.process.poll() is None:
             self.signal_all(signal.SIGKILL)
         self.process.wait()
+        self.process.stdin.close()
         self.process.stdout.close()
 
 

@@ -362,5 +362,7 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         workers = None if stage.workers == AUTOTUNE else stage.workers
         tuner = Tuner(session.cores, workers, may_wait or is_remote, work.fan_in)
         tuner.restart(task_seconds=_REMOTE_TASK_SECONDS if is_remote else None)
+        # A slow consumer would otherwise get single rows from a mere reader, and hand single rows on.
+        tuner.free_seconds = 0.0005 * (stage.pure and not work.steps)
         learned = stage.notes[key] = _Learned(tuner)
     return learned

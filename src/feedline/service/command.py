@@ -28,8 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--cpus", type=int, help="the most workers to run here. Default: one for each core")
     parser.add_argument("--store-mb", type=int, help="memory for results in transit. Default: Ray's, 30%%")
-    # For the node that a trainer starts. It ends when its standard input does.
-    parser.add_argument("--trainer-node", help=argparse.SUPPRESS)
+    # For a node that a program starts, and that has to end with it, however it ends.
+    parser.add_argument("--until-input-ends", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--name", help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
 
 
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    if args.trainer_node:
+    if args.until_input_ends:
         threading.Thread(target=lambda: (os.read(0, 1), stop.set()), daemon=True).start()
     try:
         _serve(args, stop)
@@ -57,7 +58,7 @@ def _serve(args: argparse.Namespace, stop: threading.Event) -> None:
         raise ValueError(f"--store-mb must be {_SMALLEST_STORE_MB} or more, not {args.store_mb}")
     host, store = args.host and _ip_of(args.host), args.store_mb and args.store_mb << 20
     if args.join:
-        starting = node.joined_node(args.join, host, cpus, store, args.trainer_node)
+        starting = node.joined_node(args.join, host, cpus, store, args.name)
     else:
         starting = node.first_node(host or settings.LOOPBACK, args.port, cpus, store)
     with starting as running:

@@ -58,11 +58,11 @@ class Connection:
 
     def _start_own_node(self, address: str) -> str | None:
         name = node.OWN_NODE_PREFIX + secrets.token_hex(4)
-        options = ["--join", address, "--cpus", "0", "--store-mb", str(_OWN_STORE_MB), "--trainer-node", name]
+        options = ["--join", address, "--cpus", "0", "--store-mb", str(_OWN_STORE_MB), "--name", name]
         with tempfile.TemporaryFile("w+") as errors:
             # In a session of its own, so that it outlasts a Ctrl-C that the script handles.
             process = subprocess.Popen(
-                [sys.executable, "-m", command.__name__, *options],
+                [sys.executable, "-m", command.__name__, "--until-input-ends", *options],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

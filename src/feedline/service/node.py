@@ -163,6 +163,8 @@ def _without_cloud_lookup() -> Iterator[dict[str, str]]:
 
 @contextlib.contextmanager
 def _node(ip: str, cpus: int, store_bytes: int | None, head: bool, **particular: Any) -> Iterator[Running]:
+    if cpus:  # Ray's default would leave workers next to no CPU beside any other busy process
+        os.environ.setdefault("RAY_worker_niceness", "0")
     settings.import_ray()
     from ray._common.utils import get_default_ray_temp_dir
     from ray._private.node import Node

@@ -17,7 +17,7 @@ from feedline.ops.rank import Share
 from feedline.ops.repeat import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.service.distribute import Distribute
-from feedline.service.narrow import Finish, Send
+from feedline.service.crossing import Finish, Gather, Send
 from feedline.service.pointers import Pointers, PointingFunction, pointers_to
 from feedline.service.pool import PoolMaker
 from feedline.service.records import ReadRecords
@@ -149,7 +149,7 @@ def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) 
     notes = distribute.notes.setdefault(("stage", last.number), Notes())
     notes["placement"] = f"on the cluster at {cluster.address}{' and on spare cores here' * cluster.use_local}"
     stage = Stage(
-        read_ahead(source, requested=True) if source.serial else source,
+        Gather(read_ahead(source, requested=True) if source.serial else source, **beside(source)),
         work,
         any_order=any(node.unordered for node in work.members),
         requested=True,

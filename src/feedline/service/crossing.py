@@ -1,18 +1,55 @@
-"""Lets a trailing cast or normalisation wait until its input, which is smaller, has crossed the network."""
+"""The nodes on either side of the network. They make chunks large on the way out, and narrow on the way back.
+
+A trailing cast or normalisation waits until its input, which is smaller, has crossed.
+"""
 
 from __future__ import annotations
 
 import functools
 import pickle
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
 
 from feedline.core import tree
-from feedline.core.chunk import Chunk
+from feedline.core.chunk import Chunk, concatenate
 from feedline.core.columns import Column
-from feedline.core.node import Transform, node_class
+from feedline.core.node import Length, Resume, Run, Transform, Unary, node_class
 from feedline.core.postponed import Postponed
+
+_GATHERING_SECONDS = 0.02
+
+
+@node_class
+class Gather(Unary):
+    """Joins small chunks, as far as that does not hold back a slow source."""
+
+    resume = Resume.SEEK
+    keeps_rows = keeps_values = is_plumbing = True
+
+    def label(self) -> str:
+        return "send to the cluster"
+
+    def length(self, scan: bool = False) -> Length:
+        return self.input.length(scan)
+
+    def stream(self, run: Run) -> Iterator[Chunk]:
+        source = run.open(self.input, (run.start, run.mark))
+        while (chunk := source.pull(run.want)) is not None:
+            parts, missing, deadline = [chunk], run.want - len(chunk), time.monotonic() + _GATHERING_SECONDS
+            while missing and (left := deadline - time.monotonic()) > 0 and source.wait_ready(left):
+                try:
+                    chunk = source.pull(missing)
+                except Exception:
+                    yield concatenate(parts)
+                    raise
+                if chunk is None:
+                    break
+                parts.append(chunk)
+                missing -= len(chunk)
+            yield concatenate(parts)
 
 
 class _Travelling(Postponed):
