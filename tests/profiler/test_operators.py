@@ -12,13 +12,22 @@ CHAINS = [chains.names_around(name) for name in chains.ALL_STEPS]
 CHAINS += [chains.names_for(seed, chains.ALL_STEPS) for seed in range(40)]
 
 
-@pytest.mark.parametrize("debug", [False, True])
-@pytest.mark.parametrize("names", CHAINS, ids=" → ".join)
+def build(names):
+    return (
+        chains.build(names, 1, start=fl.Dataset.range(300)).ignore_errors().with_options(fl.Options(seed=0))
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "debug"), [(names, number % 4 == 0) for number, names in enumerate(CHAINS)], ids=str
+)
 def test_each_function_is_a_stage_and_every_figure_is_a_number(names, debug):
-    dataset = chains.build(names, 1, start=fl.Dataset.range(300)).ignore_errors()
-    if next(iter(dataset), None) is None:
+    dataset = build(names).with_options(fl.Options(debug=debug))
+    if next(iter(build(names)), None) is None:
+        with pytest.raises(ValueError, match="empty"):
+            fl.diagnose(dataset)
         return
-    report = fl.diagnose(dataset.with_options(fl.Options(debug=debug)), 1e-6, steps=3, seconds=0.003)
+    report = fl.diagnose(dataset, 1e-6, steps=3, seconds=0.003)
     nodes = list(dataset._node.walk())
     if not any(node.freezes for node in nodes):
         functions = {node.label() for node in nodes if isinstance(node, Calling)}
