@@ -1,4 +1,5 @@
 import collections
+import io
 import itertools
 import os
 import random
@@ -11,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from engine.support import assert_same_stream, outcomes, run_script, start_script
+from PIL import Image, ImageFile
 
 import feedline as fl
 
@@ -60,7 +62,7 @@ def test_an_error_keeps_its_type_place_and_traceback():
     def check(number):
         if number == 2:
             raise OddError(number, "odd")
-        return open("/no/such/file") if number == 3 else number  # noqa: SIM115
+        return open("/no/such/file") if number == 3 else number
 
     iterator = iter(in_processes(fl.Dataset.range(5), check))
     assert [next(iterator), next(iterator)] == [0, 1]
@@ -249,3 +251,61 @@ def test_a_mapped_file_is_mapped_by_workers_not_copied(tmp_path):
 
     [(found, mapped)] = in_processes(fl.Dataset.range(9), look_up).batch(9)
     assert (found == rows[:9]).all() and mapped.all()
+
+
+def test_a_class_that_changes_back_is_as_the_trainer_has_it():
+    class Scale:
+        factor = 1
+
+        def __call__(self, number):
+            return number * self.factor
+
+    dataset = in_processes(fl.Dataset.range(4), Scale(), workers=1)
+    for Scale.factor in (1, 2, 1, 2):
+        assert list(dataset) == [number * Scale.factor for number in range(4)]
+
+
+def test_generators_that_elements_use_or_that_are_spawned_do_not_repeat():
+    rng = np.random.default_rng(0)
+
+    class Sample:
+        def load(self):
+            return rng.random()
+
+    samples = in_processes(fl.Dataset.from_tensor_slices([Sample()] * 20), lambda sample: sample.load())
+    assert len({*samples, *samples}) == 40
+    children = [in_processes(fl.Dataset.range(5), lambda _, n=n: rng.spawn(1)[0].random()) for n in range(2)]
+    assert len({*children[0], *children[1]}) == 10
+
+
+def test_workers_follow_the_trainers_folder_environment_and_pillow_switches(tmp_path, monkeypatch):
+    file = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (99, 99, 3), np.uint8)).save(file, "JPEG")
+    cut = file.getvalue()[:3000]
+    where = in_processes(fl.Dataset.range(1), lambda _: (os.getcwd(), os.environ.get("DATA_ROOT")), 1)
+    decoded = in_processes(fl.Dataset.range(1), lambda _: np.array(Image.open(io.BytesIO(cut))).size, 1)
+    for _ in range(2):
+        assert list(where) == [(os.getcwd(), None)]
+        assert outcomes(decoded)[0][0] == "OSError"
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path)
+            patch.setenv("DATA_ROOT", "here")
+            patch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+            assert list(where) == [(os.getcwd(), "here")]
+            assert list(decoded) == [99 * 99 * 3]
+
+
+def test_a_mapped_file_that_is_replaced_or_deleted_reads_as_it_does_in_the_trainer(tmp_path):
+    def write(value):
+        np.save(tmp_path / "new.npy", np.full(5000, value))
+        return np.load((tmp_path / "new.npy").replace(tmp_path / "table.npy"), mmap_mode="r")
+
+    table = write(1)
+    dataset = in_processes(fl.Dataset.range(2), lambda index: table[index], workers=1)
+    assert list(dataset) == [1, 1]
+    table = write(2)
+    assert list(dataset) == [2, 2]
+    write(3)
+    assert list(dataset) == [2, 2]
+    (tmp_path / "table.npy").unlink()
+    assert list(dataset) == [2, 2]

@@ -70,6 +70,7 @@ def _reseed(generator: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator = generator.bit_generator
     if isinstance(generator, np.random.BitGenerator):
-        generator.state = type(generator)().state
+        # Unlike `.state`, this holds the seed sequence that `spawn` draws from.
+        generator.__setstate__(type(generator)().__getstate__())
     else:
         generator.seed()

@@ -23,7 +23,7 @@ from feedline.runtime.pickling import Pickled
 
 _HEADER = struct.Struct("<Q")
 _ALIGNMENT = 64
-_NOTHING = Pickled(b"", ())
+NOTHING = Pickled(b"", ())
 
 
 def anonymous_memory() -> int:
@@ -37,7 +37,7 @@ class Channel:
     def __init__(self, connection: socket.socket, memory: int) -> None:
         self.connection, self.memory = connection, memory
 
-    def send(self, command: Any, pickled: Pickled = _NOTHING, descriptors: Sequence[int] = ()) -> None:
+    def send(self, command: Any, pickled: Pickled = NOTHING, descriptors: Sequence[int] = ()) -> None:
         sizes = write_all(self.memory, pickled.buffers)
         message = pickle.dumps((command, pickled.payload, sizes))
         flags = getattr(socket, "MSG_NOSIGNAL", 0)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import io
 import mmap
+import os
 import pickle
 import sys
 import threading
@@ -22,8 +23,10 @@ import cloudpickle
 import numpy as np
 
 from feedline.core.modules import is_user_module
+from feedline.core.random_state import reseed_generators_in
 
 _SMALLEST_BUFFER = 1 << 14
+_SAMPLED_VALUES = 64
 _registering = threading.Lock()
 _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 _received_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
@@ -70,7 +73,14 @@ def load(pickled: Pickled, apart: Sequence[Any] = ()) -> Any:
     except Exception as error:
         raise NotPortable(f"{type(error).__name__}: {error}") from error
     _received_classes.update(classes)
+    # Each copy of a class brings the generators that its methods use, as they were in the trainer.
+    if copies := [kind for kind, number in classes if _sent_classes.get(number) is not kind]:
+        reseed_generators_in(copies)
     return value
+
+
+def received_classes() -> list[type]:
+    return list(_received_classes)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -145,10 +155,18 @@ def _mapped(array: np.ndarray[Any, Any]) -> Any:
     if not isinstance(owner.base, mmap.mmap) or not getattr(owner, "filename", None) or owner.mode == "c":
         return None
     offset = owner.offset + array.ctypes.data - owner.ctypes.data
-    return _map_again, (str(owner.filename), offset, array.shape, array.strides, array.dtype)
+    path, sample = str(owner.filename), np.linspace(0, array.size - 1, _SAMPLED_VALUES, dtype=np.int64)
+    try:
+        place = path, offset, array.shape, array.strides, array.dtype, os.stat(path).st_ino
+        same = _map_again(*place).flat[sample].tobytes() == array.flat[sample].tobytes()
+    except (OSError, ValueError, TypeError, IndexError):
+        same = False
+    # The file may have been deleted or replaced since it was mapped.
+    return (_map_again, place) if same else None
 
 
-def _map_again(path: str, offset: int, shape: Any, strides: Any, dtype: Any) -> Any:
+def _map_again(path: str, offset: int, shape: Any, strides: Any, dtype: Any, inode: int) -> Any:
+    """`inode` makes the pickle differ for a new file of the same name, so that workers map that one."""
     return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)
 
 

@@ -19,23 +19,10 @@ from feedline.core import compiling
 from feedline.core.chunk import ORIGIN, Chunk, concatenate
 from feedline.core.failure import Failure
 from feedline.runtime import portable
-from feedline.runtime.channel import Channel, anonymous_memory, write_all
+from feedline.runtime.channel import NOTHING, Channel, anonymous_memory, write_all
 from feedline.runtime.pickling import NotPortable, Pickled, load
+from feedline.runtime.surroundings import ONE_THREAD, Surroundings
 
-# Each worker is one core's worth, so the libraries in it must not start pools of their own.
-_ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "NUMEXPR_NUM_THREADS",
-        "NUMBA_NUM_THREADS",
-        "OPENCV_FOR_THREADS_NUM",
-        "RAYON_NUM_THREADS",
-    ),
-    "1",
-)
 _START = (
     "import sys; sys.path[:] = sys.argv[4:]; del sys.argv[4:];"
     "from feedline.runtime.worker import main; main(*map(int, sys.argv[1:]))"
@@ -54,7 +41,7 @@ class Shipment:
     def __init__(self, work: Work, earlier: Shipment | None) -> None:
         package = portable.pack_work(work, same_host=True)
         self.work, self.digest, self.operators = work, package.digest, package.operators
-        self.number = next(_numbers)
+        self.number, self.surroundings = next(_numbers), Surroundings.here()
         unchanged = earlier is not None and earlier.digest == self.digest
         self.functions: _Shared = earlier.functions if earlier and unchanged else _Shared(package.functions)
 
@@ -118,7 +105,7 @@ class _Worker:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(str, descriptors), *sys.path],
                 stdin=subprocess.DEVNULL,
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | ONE_THREAD,
                 pass_fds=descriptors,
                 start_new_session=True,
             )
@@ -128,7 +115,7 @@ class _Worker:
         if digest not in self.loaded:
             forgotten = list(self.loaded)[: 1 - _KEPT_FUNCTIONS]
             self.loaded = {kept: number for kept, number in self.loaded.items() if kept not in forgotten}
-            command = "load_functions", digest, forgotten, shipment.functions.sizes, os.getcwd(), sys.path
+            command = "load_functions", digest, forgotten, shipment.functions.sizes, shipment.surroundings
             with compiling.in_progress():
                 try:
                     self.ask(command, descriptors=[shipment.functions.memory])
@@ -136,12 +123,10 @@ class _Worker:
                     # It may have been killed like any other. If it happens again, the cause is elsewhere.
                     raise WorkerDied(f"{death} while it was loading the function") from None
         if self.loaded.get(digest) != shipment.number:
-            self.ask(("load_operators", digest), shipment.operators)
+            self.ask(("load_operators", digest, shipment.surroundings), shipment.operators)
             self.loaded[digest] = shipment.number
 
-    def ask(
-        self, command: Any, pickled: Pickled = Pickled(b"", ()), descriptors: Sequence[int] = ()
-    ) -> Pickled:  # noqa: B008
+    def ask(self, command: Any, pickled: Pickled = NOTHING, descriptors: Sequence[int] = ()) -> Pickled:
         try:
             self.channel.send(command, pickled, descriptors)
             outcome, answer, _ = self.channel.receive()

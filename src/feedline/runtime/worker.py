@@ -12,7 +12,8 @@ from feedline.compiler.stages import Work
 from feedline.core import buffers
 from feedline.runtime import portable
 from feedline.runtime.channel import Channel, map_all
-from feedline.runtime.pickling import Pickled, dump
+from feedline.runtime.pickling import Pickled, dump, received_classes
+from feedline.runtime.surroundings import Surroundings
 
 IDLE_SECONDS = 600
 
@@ -50,6 +51,9 @@ class _Shelf:
     def __init__(self) -> None:
         self.functions: dict[str, list[Any]] = {}
         self.works: dict[str, Work] = {}
+        self.surroundings: Surroundings | None = None
+        self.current: str | None = None
+        self.class_members: dict[str, dict[type, dict[str, Any]]] = {}  # of the digests that are not current
 
     def load_functions(
         self,
@@ -57,15 +61,15 @@ class _Shelf:
         digest: str,
         forgotten: list[str],
         sizes: list[int],
-        folder: str,
-        path: list[str],
+        surroundings: Surroundings,
         memory: int,
     ) -> Pickled:
+        self._turn_to(digest)
+        self._adopt(surroundings)
         for old in forgotten:
+            self.class_members.pop(old, None)
             self.functions.pop(old, None)
             self.works.pop(old, None)
-        os.chdir(folder)
-        sys.path[:] = path
         try:
             payload, *arrays = map_all(memory, sizes)
         finally:
@@ -73,9 +77,31 @@ class _Shelf:
         self.functions[digest] = portable.unpack_functions(Pickled(payload, arrays))
         return Pickled(b"", ())
 
-    def load_operators(self, operators: Pickled, digest: str) -> Pickled:
+    def load_operators(self, operators: Pickled, digest: str, surroundings: Surroundings) -> Pickled:
+        self._turn_to(digest)
+        self._adopt(surroundings)
         self.works[digest] = portable.unpack_operators(operators, self.functions[digest])
         return Pickled(b"", ())
 
     def run(self, request: Pickled, digest: str) -> Pickled:
+        self._turn_to(digest)
         return portable.serve(self.works[digest], request, same_host=True)
+
+    def _adopt(self, surroundings: Surroundings) -> None:
+        if surroundings != self.surroundings:
+            surroundings.adopt(self.surroundings)
+            self.surroundings = surroundings
+
+    def _turn_to(self, digest: str) -> None:
+        """A class that is sent again is updated in place, so each set of functions keeps its own members."""
+        if digest == self.current:
+            return
+        if self.current in self.functions:
+            self.class_members[self.current] = {kind: dict(vars(kind)) for kind in received_classes()}
+        self.current = digest
+        for kind, members in self.class_members.pop(digest, {}).items():
+            for name in vars(kind).keys() - members.keys():
+                delattr(kind, name)
+            for name, member in members.items():
+                if name not in vars(kind) or vars(kind)[name] is not member:
+                    setattr(kind, name, member)
