@@ -493,3 +493,32 @@ def test_a_function_that_depends_on_the_order_of_a_set_stays_in_this_process():
     assert prove(lambda name: list(names).index(name)).stays_home
     assert prove(lambda row: [row[name] for name in {"cat", "dog", "cow"}]).stays_home
     assert not prove(lambda name: name in names or name in {"cow", "hen"}).stays_home
+
+
+def test_raising_an_error_of_the_users_own_class_is_pure():
+    class BadRow(ValueError):
+        pass
+
+    class Logged(ValueError):
+        def __init__(self):
+            print("bad row")
+
+    def checker(error):
+        def check(x):
+            if x.ndim != 1:
+                raise error()
+            return x
+
+        return check
+
+    assert prove(checker(BadRow)).pure
+    assert not prove(checker(Logged)).pure
+
+
+def test_an_element_that_cannot_tell_its_size_is_delivered():
+    class Sparse:
+        @property
+        def nbytes(self):
+            raise RuntimeError("nbytes is not defined for sparse tensors")
+
+    assert len(list(fl.Dataset.range(5).map(lambda _: Sparse()).prefetch(2))) == 5

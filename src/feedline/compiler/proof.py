@@ -268,8 +268,8 @@ class _Examiner:
             self.function(value, given, named)
             self.library_call = outer
         elif isinstance(value, type):
-            if not (issubclass(value, tuple) and "_make" in vars(value)):
-                self.refuse(f"makes an object of the class {name}")
+            if not _is_made_without_code(value):
+                self.refuse("calls super()" if value is super else f"makes an object of the class {name}")
         elif isinstance(call := inspect.getattr_static(type(value), "__call__"), types.FunctionType):
             self.callable(call, name, (value, *given), named)
         elif (
@@ -462,6 +462,14 @@ def _is_data(value: Any) -> bool:
     return (
         type(value) in (*_CONTAINERS, np.ndarray, np.memmap) or tree.is_branch(value) or _is_constant(value)
     )
+
+
+def _is_made_without_code(kind: type) -> bool:
+    """A named tuple, or an exception class that only adds a name."""
+    if not issubclass(kind, Exception):
+        return issubclass(kind, tuple) and "_make" in vars(kind)
+    own = [base for base in kind.__mro__ if base.__module__ != "builtins"]
+    return not any(callable(member) for base in own for member in vars(base).values())
 
 
 def _is_record(value: Any) -> bool:

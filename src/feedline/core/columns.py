@@ -273,5 +273,8 @@ def _size_of(value: Any) -> int:
         return Objects(value).nbytes + 8 * len(value)
     if isinstance(value, np.ndarray):
         return Dense(value).nbytes
-    size = getattr(type(value), "nbytes", None) and value.nbytes
+    try:
+        size = getattr(type(value), "nbytes", None) and value.nbytes
+    except RuntimeError:  # a sparse torch tensor
+        size = None
     return size if isinstance(size, int) else sys.getsizeof(value)
