@@ -36,8 +36,17 @@ class Cluster:
         return sum(sum(each.cpu_times()[:2]) for each in [top, *top.children(recursive=True)])
 
     def _start(self, *options):
-        command = [sys.executable, "-m", "feedline.service.command", "--until-input-ends", "--store-mb", "400"]
-        node = subprocess.Popen([*command, *map(str, options)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        command = [
+            sys.executable,
+            "-m",
+            "feedline.service.command",
+            "--until-input-ends",
+            "--store-mb",
+            "400",
+        ]
+        node = subprocess.Popen(
+            [*command, *map(str, options)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
         self._nodes.append(node)
         assert any(line.startswith("Ready.") for line in node.stdout), "a node did not start"
 

@@ -63,7 +63,9 @@ def tf_service():
     try:
         for worker in workers:
             worker.stdout.readline()
-        yield from ds.map(lambda images, labels: (tf.cast(images, tf.float32) / 255, labels)).prefetch(tf.data.AUTOTUNE)
+        yield from ds.map(lambda images, labels: (tf.cast(images, tf.float32) / 255, labels)).prefetch(
+            tf.data.AUTOTUNE
+        )
     finally:
         for worker in workers:
             worker.kill()
@@ -100,7 +102,12 @@ class LessTrainerCpu:
         if not local or not remote:
             return Row(label, remark=NOT_MEASURED)
         ratios = [before.cpu / after.cpu for before, after in zip(local.readings, remote.readings)]
-        return judged(label, statistics.median(ratios) >= self.times, [remote.trial], ratio=units.ratio_with_range(ratios))
+        return judged(
+            label,
+            statistics.median(ratios) >= self.times,
+            [remote.trial],
+            ratio=units.ratio_with_range(ratios),
+        )
 
 
 def remote_cifar():

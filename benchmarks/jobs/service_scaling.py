@@ -68,7 +68,12 @@ def one_by_one(function):
     # A budget this small leaves no room to join elements into larger chunks.
     def build(fl, address):
         budget = 8 * (np.asarray(function(0)).nbytes + 48)
-        return fl.Dataset.counter().map(function).distribute(address).with_options(fl.Options(memory_budget=budget))
+        return (
+            fl.Dataset.counter()
+            .map(function)
+            .distribute(address)
+            .with_options(fl.Options(memory_budget=budget))
+        )
 
     return build
 

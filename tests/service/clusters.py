@@ -83,7 +83,12 @@ class Cluster:
         return self.machines[-1]
 
     def workers(self):
-        return [worker for machine in self.machines if machine.process.poll() is None for worker in machine.workers()]
+        return [
+            worker
+            for machine in self.machines
+            if machine.process.poll() is None
+            for worker in machine.workers()
+        ]
 
     def stop(self):
         for machine in [*self.machines, self.head]:

@@ -55,7 +55,9 @@ def test_machines_join_die_and_freeze(empty_cluster, tmp_path, caplog):
     second.signal_all(signal.SIGSTOP)
     for run in runs:
         run.until_served_by("0", "2")
-    assert sum(each["Alive"] for each in fleet._fleet.ray.nodes()) == 4, "it waited until Ray gave the machine up"
+    assert sum(each["Alive"] for each in fleet._fleet.ray.nodes()) == 4, (
+        "it waited until Ray gave the machine up"
+    )
     second.signal_all(signal.SIGCONT)
 
     first.kill(), third.kill()
@@ -75,14 +77,23 @@ def test_machines_join_die_and_freeze(empty_cluster, tmp_path, caplog):
     assert "has workers again" in caplog.text
 
 
-def test_without_workers_it_fails_after_the_timeout_or_uses_the_trainers_cores(empty_cluster, tmp_path, monkeypatch):
+def test_without_workers_it_fails_after_the_timeout_or_uses_the_trainers_cores(
+    empty_cluster, tmp_path, monkeypatch
+):
     # As on a machine with no node of its own.
     find = node.node_on_this_machine
     monkeypatch.setattr(node, "node_on_this_machine", lambda address, name=None: name and find(address, name))
     handler = signal.getsignal(signal.SIGTERM)
     files = write_pictures(tmp_path)
     with pytest.raises(ServiceError, match=r"no workers for 1 s.*feedline worker --join"):
-        list(iter(fl.TFRecordDataset(files).map(parse).distribute(empty_cluster.address, timeout=1).ignore_errors()))
+        list(
+            iter(
+                fl.TFRecordDataset(files)
+                .map(parse)
+                .distribute(empty_cluster.address, timeout=1)
+                .ignore_errors()
+            )
+        )
     assert Run(files, empty_cluster.address, use_local=True).take(100) == {None}
     assert signal.getsignal(signal.SIGTERM) == handler
     own_node = fleet._fleet.connection._own_node

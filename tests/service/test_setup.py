@@ -45,23 +45,36 @@ def test_only_the_token_runs_code_and_only_the_named_ports_listen(head, tmp_path
     private = "from feedline.service.settings import import_ray; import_ray()\n"
     no_token = {"RAY_AUTH_TOKEN_PATH": "", "HOME": str(tmp_path)}
     attempts = {
-        "refused this machine's token": trainer(RUNS_CODE, head.address, witness, env={"RAY_AUTH_TOKEN_PATH": str(tmp_path / "wrong")}),
+        "refused this machine's token": trainer(
+            RUNS_CODE, head.address, witness, env={"RAY_AUTH_TOKEN_PATH": str(tmp_path / "wrong")}
+        ),
         "needs a token": trainer(RUNS_CODE, head.address, witness, env=no_token),
-        "AuthenticationError": trainer(private + plain_ray, head.address, witness, env=no_token | {"RAY_AUTH_MODE": "disabled"}),
+        "AuthenticationError": trainer(
+            private + plain_ray, head.address, witness, env=no_token | {"RAY_AUTH_MODE": "disabled"}
+        ),
     }
     for words, process in attempts.items():
         assert words in last_words(process)
     assert not witness.exists()
 
-    allowed = trainer(f"{RUNS_CODE}; print(flush=True); input()", head.address, witness, stdin=subprocess.PIPE)
+    allowed = trainer(
+        f"{RUNS_CODE}; print(flush=True); input()", head.address, witness, stdin=subprocess.PIPE
+    )
     allowed.stdout.readline()
     assert witness.exists()
     processes = [*head.head.processes(), *machine.processes(), psutil.Process(allowed.pid)]
     sockets = [each for process in processes for each in process.net_connections("inet")]
     ends = [end.ip.removeprefix("::ffff:") for each in sockets for end in (each.laddr, each.raddr) if end]
     assert set(ends) == {"127.0.0.1"}
-    blocks = [text.split()[-1].rstrip(".").split("-") for each in (head.head, machine) for text in each.printed.splitlines() if text.startswith(("Joined", "    here"))]
-    named = {int(head.address.rpartition(":")[2])}.union(*[range(int(first), int(last) + 1) for first, last in blocks])
+    blocks = [
+        text.split()[-1].rstrip(".").split("-")
+        for each in (head.head, machine)
+        for text in each.printed.splitlines()
+        if text.startswith(("Joined", "    here"))
+    ]
+    named = {int(head.address.rpartition(":")[2])}.union(
+        *[range(int(first), int(last) + 1) for first, last in blocks]
+    )
     assert {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN} <= named
     # That process is the one that reports usage and asks for cloud metadata.
     assert not any("dashboard.py" in " ".join(process.cmdline()) for process in processes)
@@ -71,16 +84,22 @@ def test_only_the_token_runs_code_and_only_the_named_ports_listen(head, tmp_path
     processes = machine.processes()
     os.killpg(machine.process.pid, signal.SIGINT)
     assert machine.process.wait() == 0
-    eventually(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes))
+    eventually(
+        lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
+    )
 
 
 def test_other_versions_are_named(head, tmp_path):
     (tmp_path / "feedline-0.0.1.dist-info").mkdir()
     (tmp_path / "feedline-0.0.1.dist-info" / "METADATA").write_text("Name: feedline\nVersion: 0.0.1\n")
-    other_python = "from feedline.service.settings import import_ray; import_ray(); sys.version_info = (3, 99, 0)\n"
+    other_python = (
+        "from feedline.service.settings import import_ray; import_ray(); sys.version_info = (3, 99, 0)\n"
+    )
     python = trainer(other_python + RUNS_CODE, head.address, tmp_path / "ran")
     machine = head.add(env={"PYTHONPATH": str(tmp_path)})
-    assert "has Feedline 0.0.1, but the trainer has" in last_words(trainer(RUNS_CODE, head.address, tmp_path / "ran"))
+    assert "has Feedline 0.0.1, but the trainer has" in last_words(
+        trainer(RUNS_CODE, head.address, tmp_path / "ran")
+    )
     assert "Python: 3.99.0" in last_words(python)
     machine.kill()
 
@@ -93,7 +112,9 @@ def test_a_closed_port():
     assert joining.returncode == 1 and f"no cluster answers at {address}" in joining.stderr
 
 
-@pytest.mark.parametrize("address", ["", "ray://127.0.0.1:10001", "127.0.0.1:port", "127.0.0.1:70000", ":6379"])
+@pytest.mark.parametrize(
+    "address", ["", "ray://127.0.0.1:10001", "127.0.0.1:port", "127.0.0.1:70000", ":6379"]
+)
 def test_addresses_are_checked_at_once(address):
     with pytest.raises(ValueError, match="host and port"):
         fl.Dataset.range(3).distribute(address)
@@ -106,7 +127,11 @@ def test_a_shuffle_by_position_belongs_above():
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [(["--cpus", "-1"], "--cpus must"), (["--host", "0.0.0.0"], "--host must"), (["--store-mb", "1"], "--store-mb must")],
+    [
+        (["--cpus", "-1"], "--cpus must"),
+        (["--host", "0.0.0.0"], "--host must"),
+        (["--store-mb", "1"], "--store-mb must"),
+    ],
 )
 def test_bad_options(options, words, capsys, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
@@ -132,5 +157,7 @@ print(ds.distribute("127.0.0.1:1").batch(2).explain(), "ray" in sys.modules)
 
 
 def test_a_missing_extra_is_named():
-    process = trainer("sys.modules['ray'] = None; list(fl.Dataset.range(1).map(abs).distribute('127.0.0.1:1'))")
+    process = trainer(
+        "sys.modules['ray'] = None; list(fl.Dataset.range(1).map(abs).distribute('127.0.0.1:1'))"
+    )
     assert "pip install 'feedline[service]'" in process.communicate()[1]

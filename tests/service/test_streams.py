@@ -62,31 +62,57 @@ def listed(files):
 IN_ORDER = {
     "batch below": lambda files, remote: remote(records(files).map(parse).map(augment)).batch(32),
     "batch above": lambda files, remote: remote(records(files).repeat(2).map(parse).batch(48).map(augment)),
-    "listed files": lambda files, remote: remote(listed(files).repeat().map(parse).map(augment)).batch(50).take(20),
-    "parallel reads": lambda files, remote: remote(fl.TFRecordDataset(files, num_parallel_reads=3).map(parse)),
-    "buffer and repeat": lambda files, remote: remote(records(files).map(parse).shuffle(64).repeat(2).map(augment)),
-    "draws above repeat": lambda files, remote: remote(records(files).map(parse).map(augment).repeat(2)).batch(7),
-    "filter": lambda files, remote: remote(records(files).map(parse).filter(lambda _, n: n % 3 > 0).map(augment)),
+    "listed files": lambda files, remote: (
+        remote(listed(files).repeat().map(parse).map(augment)).batch(50).take(20)
+    ),
+    "parallel reads": lambda files, remote: remote(
+        fl.TFRecordDataset(files, num_parallel_reads=3).map(parse)
+    ),
+    "buffer and repeat": lambda files, remote: remote(
+        records(files).map(parse).shuffle(64).repeat(2).map(augment)
+    ),
+    "draws above repeat": lambda files, remote: remote(
+        records(files).map(parse).map(augment).repeat(2)
+    ).batch(7),
+    "filter": lambda files, remote: remote(
+        records(files).map(parse).filter(lambda _, n: n % 3 > 0).map(augment)
+    ),
     "unproved": lambda files, remote: remote(records(files).map(parse).map(branching)).skip(5).shard(2, 1),
-    "interleave": lambda files, remote: remote(fl.Dataset.list_files(files).interleave(records, 3, 2).map(parse)),
+    "interleave": lambda files, remote: remote(
+        fl.Dataset.list_files(files).interleave(records, 3, 2).map(parse)
+    ),
     "maps inside interleave": lambda files, remote: remote(
         fl.Dataset.list_files(files).interleave(lambda name: records(name).map(parse).map(augment), 2)
     ),
-    "zip": lambda files, remote: remote(fl.Dataset.zip(records(files).map(parse), listed(files)).batch(9, True)),
+    "zip": lambda files, remote: remote(
+        fl.Dataset.zip(records(files).map(parse), listed(files)).batch(9, True)
+    ),
     "cache": lambda files, remote: remote(records(files).map(parse).cache().repeat(2).map(augment)),
     "twice": lambda files, remote: remote(remote(records(files).map(parse)).batch(8).map(augment)).autotune(),
-    "rank 1 of 3": lambda files, remote: remote(listed(files).map(parse).map(augment)).batch(21).for_rank(1, 3),
-    "rank below": lambda files, remote: remote(records(files).map(parse).batch(21).map(augment)).for_rank(0, 2),
-    "rank above": lambda files, remote: remote(records(files).map(parse).batch(21).for_rank(1, 2).map(augment)),
+    "rank 1 of 3": lambda files, remote: (
+        remote(listed(files).map(parse).map(augment)).batch(21).for_rank(1, 3)
+    ),
+    "rank below": lambda files, remote: remote(records(files).map(parse).batch(21).map(augment)).for_rank(
+        0, 2
+    ),
+    "rank above": lambda files, remote: remote(
+        records(files).map(parse).batch(21).for_rank(1, 2).map(augment)
+    ),
 }
 BY_POSITION = {
-    "shuffle": lambda files, remote: remote(records(files).map(parse).shuffle().repeat(2).map(augment)).batch(32),
+    "shuffle": lambda files, remote: remote(records(files).map(parse).shuffle().repeat(2).map(augment)).batch(
+        32
+    ),
     "split": lambda files, remote: remote(records(files).split(0.7, 0.3)[1].map(parse).map(branching)),
-    "shuffled batches": lambda files, remote: remote(records(files).map(parse).batch(16).shuffle().map(augment)),
+    "shuffled batches": lambda files, remote: remote(
+        records(files).map(parse).batch(16).shuffle().map(augment)
+    ),
     "shuffled zip": lambda files, remote: remote(
         fl.Dataset.zip(records(files).map(parse), fl.Dataset.range(400)).shuffle()
     ),
-    "shuffle and ranks": lambda files, remote: remote(records(files).shuffle().map(parse)).batch(9).for_rank(3, 4),
+    "shuffle and ranks": lambda files, remote: (
+        remote(records(files).shuffle().map(parse)).batch(9).for_rank(3, 4)
+    ),
 }
 
 
@@ -120,7 +146,9 @@ def test_image_folders(cluster, tmp_path, shared_data):
         image = fl.image.random_resized_crop(fl.image.decode(jpeg), (32, 32))
         return fl.image.normalize(image, (0.5, 0.4, 0.3), (0.2, 0.2, 0.3), layout="CHW"), label
 
-    found = assert_same(lambda remote: remote(fl.ImageFolderDataset(tmp_path).shuffle().map(prepare)), cluster.address)
+    found = assert_same(
+        lambda remote: remote(fl.ImageFolderDataset(tmp_path).shuffle().map(prepare)), cluster.address
+    )
     assert "broken.jpg" in str([each for each in found if each[0] is fl.DataError])
 
 
@@ -139,7 +167,9 @@ def test_sources_in_memory(cluster):
 
 
 def test_a_generator_stays_and_its_maps_go(cluster):
-    ds = fl.Dataset.from_generator(lambda: (os.getpid() for _ in range(20))).map(lambda pid: (pid, os.getpid()))
+    ds = fl.Dataset.from_generator(lambda: (os.getpid() for _ in range(20))).map(
+        lambda pid: (pid, os.getpid())
+    )
     generators, mappers = map(set, zip(*ds.distribute(cluster.address)))
     assert generators == {os.getpid()}
     assert mappers <= {worker.pid for worker in cluster.workers()}
@@ -210,13 +240,17 @@ def test_raw_bytes_stay_off_the_trainer(cluster, tmp_path, traffic, monkeypatch)
     monkeypatch.setattr("feedline.io.tfrecord.record_offsets", None)
     for compressed in (False, True):
         files = write_pictures(tmp_path / str(compressed), (200, 200), compressed, side=128)  # 20 MB
-        labels = listed(files).repeat().map(lambda record: parse(record)[1]).distribute(cluster.address).batch(400)
+        labels = (
+            listed(files).repeat().map(lambda record: parse(record)[1]).distribute(cluster.address).batch(400)
+        )
         assert sorted(next(iter(labels))) == list(range(400))
     assert traffic("sent") + traffic("received") < 2e6
 
 
 @pytest.mark.parametrize("batch_first", [False, True])
-@pytest.mark.parametrize("widen", [augment, lambda image, label: (image.astype(np.float32) / 255 - 0.5, label)])
+@pytest.mark.parametrize(
+    "widen", [augment, lambda image, label: (image.astype(np.float32) / 255 - 0.5, label)]
+)
 def test_images_cross_as_uint8(cluster, tmp_path, traffic, batch_first, widen):
     files = write_pictures(tmp_path, (256,), side=64)
 
@@ -236,7 +270,9 @@ def test_batches_are_the_trainers_own(cluster, plain_pictures):
 
 def test_the_users_modules_reach_the_workers(cluster, tmp_path, monkeypatch):
     (tmp_path / "own_words.py").write_text("class Word(str): pass\nENDING = '!'\n")
-    (tmp_path / "own_steps.py").write_text("import own_words\ndef shout(x): return own_words.Word(f'{x}{own_words.ENDING}')\n")
+    (tmp_path / "own_steps.py").write_text(
+        "import own_words\ndef shout(x): return own_words.Word(f'{x}{own_words.ENDING}')\n"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     ds = fl.Dataset.range(2).map(importlib.import_module("own_steps").shout).distribute(cluster.address)
     assert [(type(word), word) for word in ds] == [(sys.modules["own_words"].Word, f"{x}!") for x in range(2)]
@@ -251,7 +287,9 @@ def test_a_function_with_shared_state_stays_on_the_trainer(cluster, caplog):
         seen.append(x)
         return len(seen)
 
-    assert list(fl.Dataset.range(50).map(count).map(lambda n: n * 2).distribute(cluster.address)) == list(range(2, 102, 2))
+    assert list(fl.Dataset.range(50).map(count).map(lambda n: n * 2).distribute(cluster.address)) == list(
+        range(2, 102, 2)
+    )
     assert "stays on the trainer" in caplog.text
 
 
@@ -260,7 +298,9 @@ def test_counters_come_back(cluster, plain_pictures):
     assert len(list(iterator)) == 400
     stages = iterator.stats()["stages"]
     for label in ("map(parse)", "map(branching)"):
-        assert [(each["elements"], each["cpu"] > 0) for each in stages if each["label"] == label] == [(400, True)]
+        assert [(each["elements"], each["cpu"] > 0) for each in stages if each["label"] == label] == [
+            (400, True)
+        ]
     assert "cluster" in [each["executor"] for each in stages]
 
 
@@ -295,7 +335,11 @@ def test_a_file_that_workers_cannot_see(cluster, tmp_path, monkeypatch, kind):
     write_pictures(tmp_path, compressed=kind == "gzip")
     folder = os.open(tmp_path, os.O_RDONLY)
     path = f"/proc/self/fd/{os.dup2(folder, 999)}/0.tfrecord"
-    ds = fl.Dataset.from_tensors(path).map(fl.io.read_file) if kind == "read_file" else records(path).map(parse)
+    ds = (
+        fl.Dataset.from_tensors(path).map(fl.io.read_file)
+        if kind == "read_file"
+        else records(path).map(parse)
+    )
     try:
         assert list(iter(ds))
         with pytest.raises(ServiceError, match=f"cannot see {path}"):

@@ -46,6 +46,7 @@ class Tuner:
         self.most_workers = workers or (MOST_WORKERS if may_wait else cores)
         self.most_rows = max(1, (_MOST_WAITING_ROWS if may_wait else MOST_ROWS) // fan_in)
         self.task_seconds = THREAD_TASK_SECONDS
+        self.task_bytes = _TASK_BYTES
         self.free_seconds = 0.0  # of work that a chunk may hold however slow the consumer is
         self.workers = workers or min(self.most_workers, _FIRST_WORKERS)
         self.rows = 1
@@ -117,7 +118,7 @@ class Tuner:
                 _PACE_SECONDS / max(self.consumer_seconds, 1e-9),
                 self.free_seconds / max(self.row_seconds, 1e-9),
             ),
-            _TASK_BYTES / max(self.row_bytes, 1),
+            self.task_bytes / max(self.row_bytes, 1),
         )
         self.rows = int(max(1, min(wanted, self.most_rows, max(self.rows, 8 * done))))
 

@@ -81,7 +81,11 @@ class Send(Transform):
 
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
         def travelling(column: Column) -> Column:
-            return _Travelling(column.values, column.tail, column.leading) if type(column) is Postponed else column
+            return (
+                _Travelling(column.values, column.tail, column.leading)
+                if type(column) is Postponed
+                else column
+            )
 
         return chunk if chunk.failed else chunk.with_data(tree.map_leaves(travelling, chunk.data))
 

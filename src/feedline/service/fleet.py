@@ -107,7 +107,9 @@ class Fleet:
             self._keeper.join(_CENSUS_SECONDS)
             self.connection.close()
 
-    def run(self, errand: Errand, call: Callable[[Hired], Sequence[Any]], prefer: Hired | None = None) -> Done:
+    def run(
+        self, errand: Errand, call: Callable[[Hired], Sequence[Any]], prefer: Hired | None = None
+    ) -> Done:
         """The first answer to a call. `call` gives the function and its arguments, for the chosen worker."""
         attempts: list[_Attempt] = []
         answered = threading.Event()
@@ -134,7 +136,9 @@ class Fleet:
                 if attempt_now := self._send(errand, call, attempts, prefer):
                     attempts.append(attempt_now)
                     attempt_now.future.add_done_callback(lambda _: answered.set())
-                    again_at = attempt_now.start + _patience(errand, attempt_now.is_warm) * 4 ** (len(attempts) - 1)
+                    again_at = attempt_now.start + _patience(errand, attempt_now.is_warm) * 4 ** (
+                        len(attempts) - 1
+                    )
             if attempts:
                 answered.wait(_TICK_SECONDS)
 
@@ -148,7 +152,11 @@ class Fleet:
             self.release(owner)
 
     def _send(
-        self, errand: Errand, call: Callable[[Hired], Sequence[Any]], attempts: list[_Attempt], prefer: Hired | None
+        self,
+        errand: Errand,
+        call: Callable[[Hired], Sequence[Any]],
+        attempts: list[_Attempt],
+        prefer: Hired | None,
     ) -> _Attempt | None:
         with self._changed:
             if (worker := self._choose(errand, attempts, prefer)) is None:
@@ -159,7 +167,9 @@ class Fleet:
                 return None
             start, is_warm = time.monotonic(), errand.key in worker.knows
             if errand.keeps:
-                answer, kept = worker.actor.call_and_keep.options(num_returns=2).remote(os.getcwd(), *call(worker))
+                answer, kept = worker.actor.call_and_keep.options(num_returns=2).remote(
+                    os.getcwd(), *call(worker)
+                )
             else:
                 answer, kept = worker.actor.call.remote(os.getcwd(), *call(worker)), None
             future = answer.future()
@@ -178,10 +188,18 @@ class Fleet:
         if prefer in usable:
             return prefer
         # A second attempt is what the consumer waits for, so it may queue behind others.
-        free = [each for each in usable if tried or len(each.calls) < (CALLS_EACH if errand.key in each.knows else 1)]
+        free = [
+            each
+            for each in usable
+            if tried or len(each.calls) < (CALLS_EACH if errand.key in each.knows else 1)
+        ]
         nodes = {each.node for each in tried}
         if tried:
-            return min(free, key=lambda each: (each.node in nodes, errand.key not in each.knows, len(each.calls)), default=None)
+            return min(
+                free,
+                key=lambda each: (each.node in nodes, errand.key not in each.knows, len(each.calls)),
+                default=None,
+            )
         return min(free, key=lambda each: len(each.calls), default=None)
 
     def _answered(self, errand: Errand, worker: Hired, future: Future[Any]) -> None:
@@ -210,7 +228,9 @@ class Fleet:
         if now - max(began, self._head_heard) > _SILENT_HEAD_SECONDS:
             self.close()
         if not self.is_open:
-            raise ServiceError(f"the connection to the cluster at {address} is lost: its first machine is gone, or Ray was shut down")
+            raise ServiceError(
+                f"the connection to the cluster at {address} is lost: its first machine is gone, or Ray was shut down"
+            )
         if any(each.is_ready and not each.is_leaving for each in self._roster.workers):
             self._had_workers = now
             if self._said_waiting:
@@ -237,7 +257,9 @@ class Fleet:
                     self._roster.take_census()
                     self._head_heard = time.monotonic()
                     census_due = self._head_heard + _CENSUS_SECONDS
-                self._roster.adjust(sum(workers for workers, _ in claims), max([0, *(cores for _, cores in claims)]))
+                self._roster.adjust(
+                    sum(workers for workers, _ in claims), max([0, *(cores for _, cores in claims)])
+                )
             except (ServiceError, self.ray.exceptions.RayError, OSError) as error:
                 _log.debug("The cluster's first machine does not answer: %s", error)
             self._closed.wait(_TICK_SECONDS)
@@ -259,7 +281,9 @@ def fleet_at(address: str) -> Fleet:
     global _fleet
     with _connecting:
         if _fleet is not None and _fleet.process != os.getpid():
-            raise ServiceError("a forked process cannot use its parent's cluster: iterate in the parent, or spawn")
+            raise ServiceError(
+                "a forked process cannot use its parent's cluster: iterate in the parent, or spawn"
+            )
         if _fleet is None or not _fleet.is_open:
             if _fleet is not None:
                 _fleet.close()

@@ -92,7 +92,9 @@ def _log_in(address: str) -> Any:
         client = ray._raylet.GcsClient(address=address)
         metadata = get_cluster_metadata(client)
     except ray.exceptions.AuthenticationError as error:
-        problem = "refused this machine's token" if _has_token() else "needs a token, and this machine has none"
+        problem = (
+            "refused this machine's token" if _has_token() else "needs a token, and this machine has none"
+        )
         raise ServiceError(f"the cluster at {address} {problem}. {TOKEN_ADVICE}") from error
     except (ray.exceptions.RayError, OSError) as error:
         raise ServiceError(f"{address} is open, but does not answer as a Ray cluster does") from error

@@ -45,7 +45,15 @@ def pointers_to(source: FileSource, cluster: Cluster) -> Node:
     if isinstance(source, ImageFiles):
         return ImagePointers(source, **like)
     notes = source.notes.setdefault("pointers", Notes())
-    return Pointers(source.paths, len(source.paths) > 1, source=source, cluster=cluster, notes=notes, this_pass=Notes(), **like)
+    return Pointers(
+        source.paths,
+        len(source.paths) > 1,
+        source=source,
+        cluster=cluster,
+        notes=notes,
+        this_pass=Notes(),
+        **like,
+    )
 
 
 class PointingFunction:
@@ -102,7 +110,13 @@ class Pointers(IndexedFileSource):
 
     def errand(self, action: str, session: Session | None, keeps: bool = False) -> Errand:
         title = f"{action} {self.source.label()}"
-        return Errand(title, f"{action} {self.source.name}", self.cluster, lambda: bool(session and session.is_closed), keeps)
+        return Errand(
+            title,
+            f"{action} {self.source.name}",
+            self.cluster,
+            lambda: bool(session and session.is_closed),
+            keeps,
+        )
 
     # In order.
 
@@ -126,7 +140,9 @@ class Pointers(IndexedFileSource):
         session = session or (self.this_pass or {}).get("session")
         file, fleet = dump(self.file(path)), fleet_at(self.cluster.address)
         with fleet.one_more_worker():
-            index: FileIndex = fleet.run(self.errand("indexing", session), lambda _: (records.index_file, file)).value
+            index: FileIndex = fleet.run(
+                self.errand("indexing", session), lambda _: (records.index_file, file)
+            ).value
         return index._replace(table=index.table.copy())
 
     def read_at(self, files: Positions, records: Positions) -> Iterator[Block]:
@@ -153,7 +169,9 @@ class _FilePointers(Node):
             file = self.whole.file(self.path)
         except (DataError, OSError) as error:
             return self._lost(error, 0, run.start)
-        has_spans = isinstance(source, SpanSource) and source.changed(paths=(self.path,), notes=Notes()).indexable
+        has_spans = (
+            isinstance(source, SpanSource) and source.changed(paths=(self.path,), notes=Notes()).indexable
+        )
         read = self._by_index if has_spans and file.size <= _LARGEST_INDEXED else self._in_pieces
         return read(file, run.start, session)
 
@@ -168,20 +186,29 @@ class _FilePointers(Node):
 
     def _catalogue(self, session: Session) -> Catalogue:
         whole, known = self.whole, self.notes.setdefault("by file", {})
-        found = catalogue_of([self.path], whole.index_settings(), lambda path: whole.index(path, session), known.get(self.path))
+        found = catalogue_of(
+            [self.path], whole.index_settings(), lambda path: whole.index(path, session), known.get(self.path)
+        )
         if not found.is_mapped and (self.path in known or len(known) < _MOST_REMEMBERED):
             known[self.path] = found
         return found
 
     def _in_pieces(self, file: File, start: int, session: Session) -> Iterator[Chunk]:
-        fleet, errand = fleet_at(self.whole.cluster.address), self.whole.errand("reading", session, keeps=True)
+        fleet, errand = (
+            fleet_at(self.whole.cluster.address),
+            self.whole.errand("reading", session, keeps=True),
+        )
         pickled, place, reader = dump(file), (start, None), None
         while True:
-            done = fleet.run(errand, lambda _, place=place: (records.read_piece, pickled, place), prefer=reader)  # type: ignore[misc]
+            done = fleet.run(
+                errand, lambda _, place=place: (records.read_piece, pickled, place), prefer=reader
+            )  # type: ignore[misc]
             (count, following), reader = done.value, done.worker
             if not count:
                 return
-            yield self._chunk(Piece(file, place, count, done.kept), np.arange(count).repeat(2).reshape(-1, 2), place[0])
+            yield self._chunk(
+                Piece(file, place, count, done.kept), np.arange(count).repeat(2).reshape(-1, 2), place[0]
+            )
             place = following
 
     def _chunk(self, holder: File | Piece, pairs: Any, first: int) -> Chunk:

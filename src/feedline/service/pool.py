@@ -30,7 +30,8 @@ from feedline.service.sharing import Demand
 from feedline.service.worker import Recent, for_ray, from_ray
 
 # Of a worker's time for one chunk. Even an empty call costs the trainer about a millisecond.
-_TASK_SECONDS = 0.1
+_TASK_SECONDS = 0.15
+_TASK_BYTES = 24 << 20
 _PIECE_SECONDS = 5.0  # after which a worker reads a piece again by itself
 
 
@@ -89,7 +90,7 @@ class RayPool:
         self._lock = threading.Lock()
         self._reads_files = any(isinstance(step, records.ReadRecords) for step in stage.work.steps)
         # The tuner's times include the journey, which does not grow with the chunk. `_resize` sets the limit.
-        tuner.task_seconds = math.inf
+        tuner.task_seconds, tuner.task_bytes = math.inf, _TASK_BYTES
         self._resize()
 
     @property
@@ -101,7 +102,9 @@ class RayPool:
         if self._reads_files and not holders and len(self._stage.work.steps) == 1:
             return chunk, None
         try:
-            result, cpu, host = self._run(chunk, turn, [each for each in holders if type(each) is records.Piece])
+            result, cpu, host = self._run(
+                chunk, turn, [each for each in holders if type(each) is records.Piece]
+            )
         except NotPortable as error:
             raise TypeError(
                 f"{self._title()} cannot run on the cluster, since a function, an element or a result cannot be "
@@ -121,7 +124,11 @@ class RayPool:
         pieces = {piece.key: piece.stored for piece in needed}
 
         def call(worker: Hired) -> Sequence[Any]:
-            stored = None if worker in shipment.holders else (shipment.digest, shipment.functions, shipment.operators)
+            stored = (
+                None
+                if worker in shipment.holders
+                else (shipment.digest, shipment.functions, shipment.operators)
+            )
             shipment.holders.add(worker)
             return _compute, shipment.key, stored, request, pieces
 
@@ -131,7 +138,9 @@ class RayPool:
             if done.seconds is None:
                 self._demand.restart()
             else:
-                self._demand.saw_task(done.seconds, time.monotonic(), self._counters.waited, self._fleet.present)
+                self._demand.saw_task(
+                    done.seconds, time.monotonic(), self._counters.waited, self._fleet.present
+                )
                 self._demand.saw_rows(len(chunk) / self._stage.work.fan_in, done.seconds)
             self._resize()
         reply, host = done.value
@@ -143,7 +152,9 @@ class RayPool:
         self._fleet.claim(self, wanted, max(1, self._session.cores - 1) * self._maker.cluster.use_local)
         tuner.fixed = tuner.workers = CALLS_EACH * max(1, min(wanted, self._fleet.present))
         # Under a small budget, smaller chunks keep every worker busy.
-        fitting = self._session.memory_budget / (2 * tuner.workers * tuner.tasks_each * max(1, tuner.row_bytes))
+        fitting = self._session.memory_budget / (
+            2 * tuner.workers * tuner.tasks_each * max(1, tuner.row_bytes)
+        )
         timely = _TASK_SECONDS / self._demand.row_seconds
         tuner.most_rows = max(1, int(min(fitting, timely, MOST_ROWS // self._stage.work.fan_in)))
 
@@ -170,7 +181,9 @@ def _refuse_unseen_files(chunk: Chunk, host: str) -> None:
     """A file that only the workers lack is no bad element. Skipping those would lose the data unnoticed."""
     for row in chunk.rows():
         error = row.error if type(row) is Failure else None
-        if isinstance(error, FileNotFoundError | PermissionError) and isinstance(error.filename, str | bytes | os.PathLike):
+        if isinstance(error, FileNotFoundError | PermissionError) and isinstance(
+            error.filename, str | bytes | os.PathLike
+        ):
             if os.access(error.filename, os.R_OK):
                 raise records.unseen_file(os.fsdecode(error.filename), host, error.strerror)
 
@@ -193,7 +206,9 @@ def _compute(key: str, stored: Any, request: Pickled, pieces: dict[Any, Any]) ->
     if stored is None and key not in _works:
         return None
     work = _works.get(key, unpack)
-    ready = ray.wait(list(pieces.values()), num_returns=len(pieces), timeout=_PIECE_SECONDS)[0] if pieces else []
+    ready = (
+        ray.wait(list(pieces.values()), num_returns=len(pieces), timeout=_PIECE_SECONDS)[0] if pieces else []
+    )
     for piece, reference in pieces.items():
         with contextlib.suppress(ray.exceptions.RayError):
             if reference in ready:

@@ -20,7 +20,7 @@ from feedline.core.chunk import ORIGIN, Chunk, Tags, scatter
 from feedline.core.columns import Array, Dense, Objects
 from feedline.core.counters import Meter
 from feedline.core.failure import Failure
-from feedline.core.node import Node, Notes, Place, Transform, node_class
+from feedline.core.node import Notes, Place, Transform, node_class
 from feedline.core.options import Options
 from feedline.io.files import file_size
 from feedline.io.stretches import read_whole
@@ -47,7 +47,11 @@ class Format:
 
     def on(self, paths: Sequence[str]) -> Any:
         source = self.source.changed(paths=tuple(paths), notes=Notes())
-        return source.changed(this_pass=_passes.get(self.ticket, Notes)) if hasattr(source, "this_pass") else source
+        return (
+            source.changed(this_pass=_passes.get(self.ticket, Notes))
+            if hasattr(source, "this_pass")
+            else source
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -126,7 +130,12 @@ class ReadRecords(Transform):
 
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
         data = chunk.columnar().data
-        if type(data) is tuple and data and isinstance(data[0], Objects) and set(map(type, data[0].values)) <= _HOLDERS:
+        if (
+            type(data) is tuple
+            and data
+            and isinstance(data[0], Objects)
+            and set(map(type, data[0].values)) <= _HOLDERS
+        ):
             return _read(data[0].values, data[1].array, chunk.tags).with_mark(chunk.mark)
         is_pointer = np.array([_is_pointer(row) for row in chunk.rows()])
         if not is_pointer.any():
@@ -224,7 +233,9 @@ def _check_visible(path: str, size: int) -> None:
     except OSError as error:
         raise unseen_file(path, socket.gethostname(), error) from None
     if found != size:
-        raise unseen_file(path, socket.gethostname(), f"it has {found:,} bytes there, and {size:,} on the trainer")
+        raise unseen_file(
+            path, socket.gethostname(), f"it has {found:,} bytes there, and {size:,} on the trainer"
+        )
 
 
 def unseen_file(path: str, host: str, cause: object) -> ServiceError:

@@ -60,16 +60,24 @@ class Roster:
         self.changed = threading.Condition()
         self.census = Census({}, [])
         self._connection, self._ray = connection, connection.ray
-        self._actor_class = self._ray.remote(num_cpus=0)(worker.Worker)
+        self._actor_class = self._ray.remote(num_cpus=0, enable_task_events=False)(worker.Worker)
         self._trainer, self._numbers = secrets.token_hex(6), itertools.count()
         self._needed_at = time.monotonic()  # when all were last needed
-        self._unfit: dict[str, tuple[float, str | None]] = {}  # by node: when to try it again, and what is wrong
+        self._unfit: dict[
+            str, tuple[float, str | None]
+        ] = {}  # by node: when to try it again, and what is wrong
 
     def take_census(self) -> None:
-        cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes() if node["Alive"]}
+        cpus = {
+            node["NodeID"]: int(node["Resources"].get("CPU", 0))
+            for node in self._ray.nodes()
+            if node["Alive"]
+        }
         actors = self._ray.util.list_named_actors(all_namespaces=True)
         names = [actor["name"].split("/") for actor in actors if actor["namespace"] == _NAMESPACE]
-        self.census = Census(cpus, [(name[0], name[1]) for name in names if len(name) == 3 and name[0] != self._trainer])
+        self.census = Census(
+            cpus, [(name[0], name[1]) for name in names if len(name) == 3 and name[0] != self._trainer]
+        )
 
     def adjust(self, wanted: int, spare_cores: int) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -110,7 +118,11 @@ class Roster:
         working = [each for each in shared + spare if not each.is_stuck(now)]
         for each in shared[share:] + working[wanted:] * is_surplus + spare[spare_cores:] * bool(wanted):
             each.is_leaving = True
-        leaving = [each for each in self.workers if each.node not in census.cpus or (each.is_leaving and not each.calls)]
+        leaving = [
+            each
+            for each in self.workers
+            if each.node not in census.cpus or (each.is_leaving and not each.calls)
+        ]
         self.workers = [each for each in self.workers if each not in leaving]
 
         # A stuck worker gets a stand-in, on another node: its own may be frozen.
@@ -139,7 +151,10 @@ class Roster:
                 return
             (host, theirs), ours = future.result(), worker.versions()
             if name := next((name for name in ours if ours[name] != theirs.get(name)), None):
-                self._shun(hired.node, f"{host} has {name} {theirs.get(name)}, but the trainer has {name} {ours[name]}")
+                self._shun(
+                    hired.node,
+                    f"{host} has {name} {theirs.get(name)}, but the trainer has {name} {ours[name]}",
+                )
                 self.lose(hired)
                 return
             self._unfit.pop(hired.node, None)

@@ -16,8 +16,8 @@ from feedline.ops.prefetch import Prefetch
 from feedline.ops.rank import Share
 from feedline.ops.repeat import Repeat
 from feedline.ops.shuffle import Shuffle
-from feedline.service.distribute import Distribute
 from feedline.service.crossing import Finish, Gather, Send
+from feedline.service.distribute import Distribute
 from feedline.service.pointers import Pointers, PointingFunction, pointers_to
 from feedline.service.pool import PoolMaker
 from feedline.service.records import ReadRecords
@@ -85,10 +85,16 @@ def _ahead_of_maps(node: Node) -> Node:
     if not source.skippable or isinstance(source, Distribute) or _why_at_home(source):
         return node
     # An element that comes again has a new key, and so other draws.
-    if isinstance(node, Repeat) and isinstance(source, Calling) and (source.has_effects or source.proof.may_draw):
+    if (
+        isinstance(node, Repeat)
+        and isinstance(source, Calling)
+        and (source.has_effects or source.proof.may_draw)
+    ):
         return node
     # Raw elements may be larger than mapped ones.
-    if isinstance(node, Shuffle) and not any(isinstance(part, ReadRecords) for part in _maps_ending_at(source)):
+    if isinstance(node, Shuffle) and not any(
+        isinstance(part, ReadRecords) for part in _maps_ending_at(source)
+    ):
         return node
     return source.with_inputs([_ahead_of_maps(node.with_inputs(source.inputs))])
 
@@ -113,12 +119,19 @@ def in_remote_stages(node: Node, distribute: Distribute) -> Node:
     while isinstance(source, Transform) and _can_travel(source):
         steps.insert(0, source)
         source = source.input
-    if source.fetches_input and _can_travel(fetch := Fetch(Indices(source, **beside(source)), source, **beside(source))):
+    if source.fetches_input and _can_travel(
+        fetch := Fetch(Indices(source, **beside(source)), source, **beside(source))
+    ):
         steps, source = [fetch, *steps], fetch.input
     if not all(isinstance(part, Batch) for step in steps for part in step.parts):
         return _remote_stage(in_remote_stages(source, distribute), steps, distribute)
     for part in node.parts:
-        if isinstance(part, Map) and part.proof.stays_home and part.executor == "auto" and "told" not in part.notes:
+        if (
+            isinstance(part, Map)
+            and part.proof.stays_home
+            and part.executor == "auto"
+            and "told" not in part.notes
+        ):
             part.notes["told"] = True
             _log.warning(
                 '%s stays on the trainer, since %s. If each worker may have its own state, pass executor="process".',
@@ -131,9 +144,13 @@ def in_remote_stages(node: Node, distribute: Distribute) -> Node:
 def _can_travel(step: Transform) -> bool:
     if isinstance(step, Fetch):
         parts = list(step.target.walk())
-        is_worth_it = any(isinstance(part, Transform | FileSource) and not isinstance(part, Pointers) for part in parts)
+        is_worth_it = any(
+            isinstance(part, Transform | FileSource) and not isinstance(part, Pointers) for part in parts
+        )
         return is_worth_it and all(_can_travel(part) for part in parts if isinstance(part, Transform))
-    return step.pool is None and not isinstance(step, Share | Finish) and not any(map(_why_at_home, step.parts))
+    return (
+        step.pool is None and not isinstance(step, Share | Finish) and not any(map(_why_at_home, step.parts))
+    )
 
 
 def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) -> Node:
@@ -147,7 +164,9 @@ def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) 
         steps[-1:] = [steps[-1].changed(postpones=True), Send(outline(last), **beside(last))]
     work = Work(tuple(steps), site=last.site)
     notes = distribute.notes.setdefault(("stage", last.number), Notes())
-    notes["placement"] = f"on the cluster at {cluster.address}{' and on spare cores here' * cluster.use_local}"
+    notes["placement"] = (
+        f"on the cluster at {cluster.address}{' and on spare cores here' * cluster.use_local}"
+    )
     stage = Stage(
         Gather(read_ahead(source, requested=True) if source.serial else source, **beside(source)),
         work,
@@ -158,7 +177,9 @@ def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) 
     )
     if not may_postpone:
         return stage
-    return Finish(stage, site=distribute.site, number=distribute.number, notes=notes.setdefault("finish", Notes()))
+    return Finish(
+        stage, site=distribute.site, number=distribute.number, notes=notes.setdefault("finish", Notes())
+    )
 
 
 def _number_files(target: Node) -> None:
