@@ -21,8 +21,8 @@ DILATE = """
 import sys, numpy as np, feedline as fl
 images = np.load(sys.argv[1])
 sys.stdin.read()
-[batch] = fl.Dataset.from_tensor_slices(images).map(lambda image: fl.image.dilate(image, 3)).batch(len(images))
-np.save(sys.argv[2], batch)
+ds = fl.Dataset.from_tensor_slices(images).map(lambda image: fl.image.dilate(image, 3))
+np.save(sys.argv[2], list(ds))
 """
 
 

@@ -112,3 +112,12 @@ def test_a_shuffle_of_more_than_fits_warns(tmp_path):
     with pytest.warns(UserWarning, match="memory budget"):
         found = numbers(dataset.with_options(fl.Options(memory_budget=60_000)))
     assert sorted(found) == sorted(list(range(600)) * 5)
+
+
+def test_a_missing_list_says_how_to_fill_it(tmp_path):
+    path = tmp_path / "clicks.parquet"
+    pyarrow.parquet.write_table(pa.table({"history": [[1, 2], None]}), path)
+    with pytest.raises(TypeError, match="defaults="):
+        list(fl.ParquetDataset(path).padded_batch(2))
+    [batch] = fl.ParquetDataset(path, defaults={"history": []}).padded_batch(2)
+    assert batch["history"].tolist() == [[1, 2], [0, 0]]

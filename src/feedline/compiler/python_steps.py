@@ -12,6 +12,7 @@ import functools
 import json
 import os
 import types
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,7 @@ _CONVERSIONS = (
     os.path.basename,
     os.path.dirname,
     np.array,
+    zlib.crc32,
 )
 # Methods that change nothing, of the types that a row-by-row step may give.
 METHODS = frozenset(

@@ -181,6 +181,11 @@ def as_array(value: Any) -> Array:
     if isinstance(value, np.ndarray) or ownership.is_tensor(value) or hasattr(value, "__array_namespace__"):
         array = np.asarray(value)
         return array.astype(object) if array.dtype.kind in "SU" else array
+    if value is None:
+        raise TypeError(
+            "cannot batch None among numbers or arrays. If it is a gap in a table, fill it with the reader's "
+            "defaults=, such as {name: []} for a column of lists"
+        )
     raise TypeError(
         f"cannot batch a value of type {type(value).__name__}: turn it into an array in a map, "
         "or pass collate_fn= to batch"
