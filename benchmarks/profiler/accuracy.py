@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import feedline as fl
 
 WARM_SECONDS, TIMED_SECONDS, FEWEST_STEPS = 0.7, 1.5, 20
-PROCESS_START_SECONDS = 1.5
+PROCESS_START_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def time_loop(dataset, step, warm_steps=0, warm_seconds=WARM_SECONDS):
             next(elements)
         for seconds in (warm_seconds, TIMED_SECONDS):
             waited, start = 0.0, time.perf_counter()
-            for count in itertools.count(1):  # noqa: B007
+            for count in itertools.count(1):
                 asked = time.perf_counter()
                 element = next(elements)
                 waited += time.perf_counter() - asked

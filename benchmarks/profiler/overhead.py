@@ -20,39 +20,41 @@ from feedline.profiler.system import Monitor
 BATCHES, REPEATS = 100, 20_000
 
 
-def seconds_for_event(meter, node):
-    """An operator's stopwatch, and the counting of a chunk of images and labels."""
-    images, labels = (part[:256] for part in cifar.pictures())
-    chunk, start = Chunk((Dense(images), Dense(labels)), source_tags(0, 256)), time.thread_time()
+def cpu_seconds_for(event):
+    start = time.thread_time()
     for _ in range(REPEATS):
-        meter.stop(meter.start(), node).count(chunk)
+        event()
     return (time.thread_time() - start) / REPEATS
 
 
 def shares_of_cpu():
     """Of the counters, and of all that tracing adds: the spans, and the threads that sample the machine."""
+
+    def chunks_counted():
+        return sum(counters._chunks for counters in list(batches.meter.counters.values()))
+
     with iter(cifar.feedline()) as batches:
         consume(itertools.islice(batches, 20))
-        events = batches.meter.spans = deque()
-        start, cpu = time.perf_counter(), time.process_time()
+        spans = batches.meter.spans = deque()
+        start, cpu, chunks = time.perf_counter(), time.process_time(), chunks_counted()
         consume(itertools.islice(batches, BATCHES))
-        seconds, cpu, count = time.perf_counter() - start, time.process_time() - cpu, len(events)
-    counting = seconds_for_event(Meter(), batches.root)
-    tracing = seconds_for_event(Meter(spans=deque(maxlen=1000)), batches.root) - counting
+        seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+        timings, chunks = len(spans), chunks_counted() - chunks
+    node, plain, traced = batches.root, Meter(), Meter(spans=deque(maxlen=1000))
+    chunk = Chunk(tuple(Dense(part[:256]) for part in cifar.pictures()), source_tags(0, 256))
+    counting = cpu_seconds_for(lambda: plain.of(node).count(chunk))
+    timing = cpu_seconds_for(lambda: plain.stop(plain.start(), node))
+    tracing = cpu_seconds_for(lambda: traced.stop(traced.start(), node)) - timing
     with Monitor().running():
         idle = time.process_time()
         time.sleep(1)
         sampling = time.process_time() - idle
-    return count * counting / cpu, (count * tracing + sampling * seconds) / cpu
+    return (timings * timing + chunks * counting) / cpu, (timings * tracing + seconds * sampling) / cpu
 
 
 def memory_held(*step_counts):
     """Bytes that a watch holds after each number of steps, with several spans in every step."""
-
-    def numbers():
-        yield from itertools.count()
-
-    watch = fl.watch(fl.Dataset.from_generator(numbers).map(lambda number: time.time()))
+    watch = fl.watch(fl.Dataset.from_generator(itertools.count).map(lambda number: -number))
     elements, taken = iter(watch), 0
     tracemalloc.start()
     for count in step_counts:

@@ -114,6 +114,19 @@ def test_inner_datasets_are_named_and_interleaved():
     assert (report.advice[0].kind, report.advice[0].speedup) == ("interleave", near(41 / 5))
 
 
+def test_a_cycle_that_is_read_in_full_is_widened():
+    ds = numbers().interleave(lambda _: fl.Dataset.from_generator(lambda: range(100)), 2, 1, 2)
+    advice = report_on(ds, 1 * MS, 20 * MS, blocked={"from_generator": 40 * MS}).advice[0]
+    assert "cycle_length=16" in advice.change and advice.speedup == near(8)
+
+
+def test_a_loop_that_waits_always_gets_advice():
+    ds = numbers().scan(0, lambda state, x: (state, opaque(x))).prefetch()
+    slow = report_on(ds, 10 * MS, 40 * MS, cpu={"scan": 40 * MS})
+    assert (kinds(slow), slow.advice[0].speedup) == (["cheaper"], near(4))
+    assert [advice.title for advice in report_on(ds, 10 * MS, 12 * MS).advice] == ["Read further ahead"]
+
+
 def test_a_cache_is_placed_above_the_draws_and_sized():
     ds = images().shuffle(seed=0).repeat().map(blur).batch(8).map(warp)
     report = report_on(ds, 1 * MS, 25 * MS, cpu={"map(blur": 10 * MS, "map(warp": 20 * MS})

@@ -92,6 +92,18 @@ def test_after_a_cache_is_filled_the_report_is_of_the_later_epochs():
     assert report.steps == 4 and "map(slow)" not in [stage.label for stage in report.stages]
 
 
+def test_waits_at_the_start_of_each_epoch_call_for_repeat():
+    def slow_to_start():
+        time.sleep(0.1)
+        yield from range(8)
+
+    watch = fl.watch(fl.Dataset.from_generator(slow_to_start).prefetch(8))
+    for _ in range(3):
+        for _ in watch:
+            time.sleep(0.02)
+    assert watch.report().advice[0].change == ".repeat(epochs)"
+
+
 def test_leaving_the_loop_stops_every_thread():
     before = set(threading.enumerate())
     for _ in fl.watch(fl.Dataset.counter().map(slow, 4)):

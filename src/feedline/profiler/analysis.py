@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from feedline.core.counters import Span
 from feedline.core.site import Site
 from feedline.profiler import units
-from feedline.profiler.advice import Advice, advise
+from feedline.profiler.advice import Advice, advise, last_resort
 from feedline.profiler.advice.caching import unfilled_cache
 from feedline.profiler.advice.case import Case, blocked_of, cpu_of
 from feedline.profiler.costs import HELD_GIL, Costs, costs_of
@@ -79,8 +79,11 @@ def analyse(evidence: Evidence, trial: Trial) -> Report:
     if evidence.pipeline is not None:
         memory = evidence.options.memory_budget or budgets.default_memory()
         has_gpu = evidence.usage.gpu_busy is not None
-        case = Case(evidence.pipeline, evidence.options, costs, loop, step_time, memory, has_gpu)
+        restarting = evidence.waited_at_starts / evidence.step_count
+        case = Case(evidence.pipeline, evidence.options, costs, loop, step_time, memory, has_gpu, restarting)
         advice = advise(case, is_input_bound)
+        if is_input_bound and all(each.kind == "float64" for each in advice):
+            advice.insert(0, last_resort(case, next(key for key in stages if stages[key] is bottleneck)))
         notes += filter(None, [unfilled_cache(case)])
     if not is_input_bound:
         advice.insert(0, _leave_input_alone(step_time, waiting, trial.top_rate))

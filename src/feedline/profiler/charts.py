@@ -33,7 +33,8 @@ def timeline(tracks: Sequence[Track]) -> list[Element]:
     # Whatever a thread was doing at the middle of each pixel is drawn, however many events there are.
     moments = (start + (np.arange(_WIDTH) + 0.5) * (end - start) / _WIDTH).tolist()
     rows = [(track.name, runs) for track in tracks if (runs := list(_runs(track, moments)))]
-    shown = rows[:_MOST_TRACKS]
+    busiest = sorted(rows, key=lambda row: -sum(width for _, _, width in row[1]))[:_MOST_TRACKS]
+    shown = [row for row in rows if row in busiest]
     shapes = []
     for number, (name, runs) in enumerate(shown):
         top = number * _ROW

@@ -197,7 +197,7 @@ class _Walk:
             Charge(operator, place.lane, cpu * place.scale, blocked * place.scale, takes_gil, spread)
         )
         opens, seconds = self.evidence.openings.get(key, (0, 0.0))
-        if opens * place.scale > operator.opens:
+        if operator.kind == "read" and opens * place.scale > operator.opens:
             operator.opens, operator.opening = opens * place.scale, seconds * place.scale
 
     def charge_transfer(self, stage: Stage, last: Operator, place: _Place) -> None:

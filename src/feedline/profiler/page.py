@@ -79,7 +79,7 @@ def _advice(advice: Advice) -> Element:
         line = tag(
             "span.site", units.printable(units.short(advice.site)), title=units.printable(str(advice.site))
         )
-        where = tag("p", line, tag("code", advice.change))
+        where = tag("p", line, tag("code", advice.change) if advice.change else None)
     gain = tag("div.gain", tag("b", units.times(advice.speedup)), "as fast") if advice.gain else None
     condition = tag("span.badge", advice.condition) if advice.condition else None
     return tag(

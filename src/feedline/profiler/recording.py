@@ -62,6 +62,7 @@ class Evidence:
     spans: Sequence[Span] = ()
     first_spans: frozenset[tuple[Hashable, float]] = frozenset()  # the key and start of each opening
     plan_changed: bool = False
+    waited_at_starts: float = 0.0  # the part of `waited` that went to the first element of each pass
     process: int = field(default_factory=os.getpid)
 
 
@@ -73,6 +74,7 @@ class Recording:
         self._plan: Node | None = None
         self._options, self._meter = Options(), Meter()
         self._earlier_passes: Tally = {}
+        self._pass_opened = 0.0
         self._opened: dict[Hashable, dict[Hashable, Opened]] = {}
         self._spans: deque[Span] = deque(maxlen=MOST_SPANS)
         self._first_spans: deque[tuple[Hashable, float]] = deque(maxlen=MOST_STEPS)
@@ -81,7 +83,7 @@ class Recording:
     def restart(self) -> None:
         """Forgets what was measured so far."""
         self.step_count, self.waited, self.stepped = 0, 0.0, 0.0
-        self.plan_changed = False
+        self.plan_changed, self._waited_at_starts = False, 0.0
         self._steps: deque[Step] = deque(maxlen=MOST_STEPS)
         self._openings: dict[Hashable, tuple[int, float]] = {}
         self._baseline, self._started = self.totals(), time.perf_counter()
@@ -114,6 +116,7 @@ class Recording:
         self.step_count += 1
         self.waited += got - asked
         self.stepped += done - got
+        self._waited_at_starts += (got - asked) * (asked <= self._pass_opened <= got)
         self._ended = done
         self._steps.append(Step(asked, got, done, threading.get_ident()))
 
@@ -141,6 +144,7 @@ class Recording:
             [span for span in self._spans.copy() if span.start + span.seconds >= self._started],
             frozenset(self._first_spans.copy()),
             self.plan_changed,
+            self._waited_at_starts,
         )
 
     def _saw_open(
@@ -149,6 +153,7 @@ class Recording:
         key = key_of(node)
         if opener is None:
             if (iterator := reference()) is not None and node is iterator.plan:
+                self._pass_opened = start
                 self._adopt_plan(iterator)
         elif all(node is not source for source in opener.inputs):
             opened = self._opened.setdefault(key_of(opener), {})

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from feedline.core.site import Site
 from feedline.profiler import units
 from feedline.profiler.advice import caching, hardware, overlap, work
-from feedline.profiler.advice.case import Case, Needs, Rule
+from feedline.profiler.advice.case import Case, Fix, Needs, Rule
+from feedline.profiler.model import Operator
 
 STEPS: dict[str, list[Rule]] = {
     "cache": [caching.keep_results],
     "pipeline": [
         overlap.lift_limits,
         overlap.prefetch,
+        overlap.run_epochs_together,
         overlap.parallelise,
         overlap.interleave_reads,
         work.make_compilable,
@@ -29,7 +31,7 @@ STEPS: dict[str, list[Rule]] = {
     "GPU": [hardware.move_to_gpu],
     "cluster": [hardware.distribute],
 }
-_WORTH_DOING = 1.1
+_WORTH_DOING, _NOTICEABLE = 1.1, 1.05
 _ABOUT_EQUAL = 1.08
 _CONDITIONS = {
     Needs.NOTHING: "",
@@ -53,7 +55,7 @@ class Advice:
 
     @property
     def gain(self) -> str:
-        return f"{units.times(self.speedup)} as fast" if self.speedup >= 1.05 else ""
+        return f"{units.times(self.speedup)} as fast" if self.speedup >= _NOTICEABLE else ""
 
     def __str__(self) -> str:
         gain = f": {self.gain}" if self.gain else ""
@@ -66,7 +68,7 @@ def advise(case: Case, is_input_bound: bool) -> list[Advice]:
     found = []
     for step, rules in enumerate(STEPS.values(), 1):
         for fix in [fix for rule in rules for fix in rule(case)]:
-            speedup = max(1.0, case.speedup(fix.after, fix.loop)) if is_input_bound else 1.0
+            speedup = _speedup(case, fix) if is_input_bound else 1.0
             if speedup >= _WORTH_DOING or fix.is_worth_saying:
                 title, change = units.printable(fix.title), units.printable(fix.change)
                 advice = Advice(
@@ -89,3 +91,20 @@ def advise(case: Case, is_input_bound: bool) -> list[Advice]:
         found.remove(first)
         ranked.append(first[1])
     return ranked
+
+
+def _speedup(case: Case, fix: Fix) -> float:
+    if fix.saves:
+        return case.step_time / max(case.step_time - fix.saves, case.loop.tightest(fix.after).seconds)
+    return max(1.0, case.speedup(fix.after, fix.loop))
+
+
+def last_resort(case: Case, bottleneck: Operator) -> Advice:
+    """For a loop that waits, where no rule gains enough."""
+    charges = case.costs.charges_of(bottleneck)
+    if (speedup := case.speedup(case.without(charges))) >= _NOTICEABLE:
+        detail = "No other arrangement gains much. The gain is that of its taking no time at all."
+        title = f"Make {bottleneck.label} itself cheaper"
+        return Advice(2, "cheaper", title, speedup, detail, bottleneck.site, "", _CONDITIONS[Needs.JUDGEMENT])
+    detail = "On average the pipeline keeps up, so the waits come in bursts. A deeper queue may cover them."
+    return Advice(2, "prefetch", "Read further ahead", 1.0, detail, case.pipeline.site, ".prefetch(16)")

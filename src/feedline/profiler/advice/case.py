@@ -34,6 +34,7 @@ class Fix:
     needs: Needs = Needs.NOTHING
     is_worth_saying: bool = False  # even if it gains no speed
     loop: Loop | None = None  # if it changes that too
+    saves: float = 0.0  # seconds of each step that no charge stands for
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Case:
     step_time: float  # as measured, with the waiting
     memory_budget: int
     has_gpu: bool = False
+    restarting: float = 0.0  # seconds for each step that go to starting epochs
 
     def operators(self) -> Iterator[tuple[Node, Operator]]:
         """The user's own nodes, in the order in which they were written."""

@@ -108,6 +108,21 @@ def prefetch(case: Case) -> Iterator[Fix]:
         )
 
 
+def run_epochs_together(case: Case) -> Iterator[Fix]:
+    if case.restarting > _WORTH_NAMING * case.step_time:
+        yield Fix(
+            "repeat",
+            "Run the epochs as one pass",
+            case.pipeline.site,
+            ".repeat(epochs)",
+            f"{case.restarting / case.step_time:.0%} of the time goes to the first element of each epoch, "
+            "which is not read ahead. Add this above any prefetch, and count an epoch's steps in the loop.",
+            case.costs.charges,
+            is_worth_saying=True,
+            saves=case.restarting,
+        )
+
+
 def interleave_reads(case: Case) -> Iterator[Fix]:
     for node, operator in case.operators():
         if (fix := _read_side_by_side(case, node, operator)) is not None:
@@ -119,8 +134,8 @@ def _read_side_by_side(case: Case, node: Node, operator: Operator) -> Fix | None
     if isinstance(node, Interleave):
         known = node.input.length()
         datasets = known if isinstance(known, int) else MOST_WORKERS
-        count = min(datasets, max(node.cycle_length, DEFAULT_CYCLE_LENGTH))
-        if isinstance(node, ReadFiles) or node.cycle_length == 1 or node.parallel == AUTOTUNE:
+        reads_whole_cycle = node.parallel == AUTOTUNE or (node.parallel or 1) >= node.cycle_length
+        if isinstance(node, ReadFiles) or reads_whole_cycle:
             count = min(datasets, max(DEFAULT_CYCLE_LENGTH, 4 * node.cycle_length))
             change = f".interleave(…, cycle_length={count}, num_parallel_calls=fl.AUTOTUNE)"
             change = f"num_parallel_reads={count}" if isinstance(node, ReadFiles) else change
