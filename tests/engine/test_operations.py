@@ -66,6 +66,9 @@ TRACED = {
     "extremes": lambda x, y: (x.max(), np.min(x, axis=0), x.any(), x.all(-1), x.argmax(), x.argmin(axis=0)),
     "broadcast": lambda x, y: (x * OFFSETS, x + y.max(), y.min() - OFFSETS),
     "shape": lambda x, y: {"n": x.shape[0], "x": x.reshape(x.shape[0], -1), "ones": np.ones(x.ndim)},
+    "gaps": lambda x, y: (np.nan_to_num(x / y), np.nan_to_num(x, nan=1, posinf=2)),
+    "buckets": lambda x, y: (np.digitize(x, [-1, 0, 2]), np.searchsorted(OFFSETS[1:], y, side="right")),
+    "constructors": lambda x, y: (np.array([x, y * 2**30], np.float32), np.array([x, y]), np.float64(x)),
     "in place": scale_in_place,
     "argument in place": edit_argument,
     "random": lambda x, y: (

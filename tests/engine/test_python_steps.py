@@ -67,5 +67,12 @@ def test_a_conversion_that_fails_is_that_elements_error():
     assert (first, error[0], third) == ((1, 1), "ValueError", (9, 3))
 
 
+def test_a_filter_on_text_does_not_take_a_wide_element_apart():
+    dataset = fl.Dataset.from_tensor_slices(SAMPLES | {"number": np.arange(50)})
+    dataset = dataset.filter(lambda sample: sample["path"].startswith("data/dog"))
+    assert [sample["number"] for sample in assert_same_stream(dataset)] == list(range(1, 50, 2))
+    assert "vectorised" in dataset.explain()
+
+
 def test_a_function_with_nothing_to_vectorise_runs_per_element():
     assert "per element" in fl.Dataset.from_tensor_slices(SAMPLES).map(lambda s: int(s["cls"])).explain()

@@ -96,7 +96,7 @@ def position_of_out(function: Any) -> int | None:
     if isinstance(function, np.ufunc):
         return function.nin
     if function is np.nan_to_num:
-        return 0  # with copy=False
+        return 1  # copy=False makes it write into its argument
     return _numpy_out(function) if getattr(function, "__module__", "") in ("numpy", "numpy.fft") else None
 
 

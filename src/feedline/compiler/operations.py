@@ -179,6 +179,18 @@ COPY = Operation(
 ROUND = Operation(
     "round", np.round, lambda value, decimals: np.round(value.array, decimals), elementwise=True
 )
+NAN_TO_NUM = Operation(
+    "nan_to_num", np.nan_to_num, lambda value, **fills: np.nan_to_num(value.array, **fills), elementwise=True
+)
+DIGITIZE = Operation(
+    "digitize", np.digitize, lambda value, **settings: np.digitize(value.array, **settings), elementwise=True
+)
+SEARCHSORTED = Operation(
+    "searchsorted",
+    lambda value, a, side: np.searchsorted(a, value, side),
+    lambda value, a, side: np.searchsorted(a, value.array, side),
+    elementwise=True,
+)
 WHERE = Operation("where", np.where, lambda *operands: np.where(*_aligned(operands)), elementwise=True)
 
 
@@ -298,6 +310,8 @@ WITH_SETTINGS: dict[Callable[..., Any], tuple[Operation, tuple[str, ...]]] = {
     np.expand_dims: (_reshaping("expand_dims", np.expand_dims), ("axis",)),
     np.squeeze: (_reshaping("squeeze", np.squeeze), ("axis",)),
     np.ravel: (_reshaping("ravel", np.ravel), ()),
+    np.nan_to_num: (NAN_TO_NUM, ("nan", "posinf", "neginf")),
+    np.digitize: (DIGITIZE, ("bins", "right")),
     np.transpose: (TRANSPOSE, ("axes",)),
     np.pad: (Operation("pad", np.pad, _pad), ("pad_width", "mode", "constant_values")),
     np.flip: (_view("flip", np.flip, lambda v, axis=None: np.flip(v.array, _axes(axis, v.rank))), ("axis",)),

@@ -138,6 +138,7 @@ class _Examiner:
         if facts.untraceable:
             self.end_tracing(facts.untraceable)
         self.writes |= facts.writes_items or "out" in facts.keywords or "overwrite_input" in facts.keywords
+        self.writes |= "copy" in facts.keywords and any(r.path[-1] == "nan_to_num" for r in facts.references)
         self.builds_sets |= facts.builds_sets
         self.proof.may_draw |= "p" in facts.keywords
         self.proof.passes_seed |= "seed" in facts.keywords

@@ -128,10 +128,27 @@ def _substitute(
 
 
 def _convert(record: Record, function: Any, first: Any, /, *others: Any, **settings: Any) -> Any:
+    if (cast := _as_cast(function, first, *others, **settings)) is not None:
+        return cast
     # The length of an array is part of its shape, which is better watched than computed.
     if not isinstance(first, Traced) or (function is len and ownership.is_numeric(first.example)):  # type: ignore[attr-defined]
         return function(first, *others, **settings)
     return record(function.__name__, functools.partial(function, **settings), (first, *others))
+
+
+def _as_cast(function: Any, value: Any, dtype: Any = None, *others: Any, **settings: Any) -> Any:
+    """`np.array([a, b], np.float32)` and `np.float32(a)` on columns. Integer types also check for overflow."""
+    is_scalar_type = isinstance(function, type) and issubclass(function, np.floating)
+    dtype = function if is_scalar_type else dtype
+    if not (is_scalar_type or function is np.array) or others or settings:
+        return None
+    items = value if type(value) in (list, tuple) else [value]
+    arrays = items and all(isinstance(item, Traced) and ownership.is_numeric(item.example) for item in items)  # type: ignore[attr-defined]
+    if not arrays or (dtype is not None and np.dtype(dtype).kind != "f"):
+        return None
+    if items is value:
+        return np.stack(items if dtype is None else [item.astype(dtype) for item in items])
+    return value.astype(dtype or value.dtype) if is_scalar_type or value.ndim else None
 
 
 class _Table:

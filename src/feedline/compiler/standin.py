@@ -36,6 +36,8 @@ class StandIn(Traced):
         self.is_shared = is_shared  # another value may be a view of it, or it of another
 
     def example_scalar(self) -> Any:
+        if type(self.example) in (bool, int):  # from a row-by-row step, which guards its type
+            return self.example
         if not ownership.is_numeric(self.example) or self.ndim:
             raise Untraceable("it does not return a NumPy scalar")
         self.dtype  # noqa: B018
@@ -122,6 +124,8 @@ class StandIn(Traced):
             return lambda *args, **kwargs: self.recorder.per_row(
                 name, functools.partial(_call_method, name, **kwargs), [self, *args]
             )
+        if name.startswith("__array"):
+            self._escape()
         raise Untraceable(f"it uses .{name}")
 
     def __bool__(self) -> NoReturn:
@@ -162,6 +166,9 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     np.clip: _clip,
     np.where: lambda record, condition, x, y: record(operations.WHERE, [condition, x, y]),
     np.round: lambda record, a, decimals=0: record(operations.ROUND.given(decimals=decimals), [a]),
+    np.searchsorted: lambda record, a, v, side="left": record(
+        operations.SEARCHSORTED.given(a=a, side=side), [v]
+    ),
     np.stack: _joined(operations.STACK),
     np.concatenate: _joined(operations.CONCATENATE),
     np.reshape: lambda record, a, shape: a.reshape(shape),

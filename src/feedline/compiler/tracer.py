@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -137,14 +136,14 @@ class _Tracer(Scope):
             return self.invoke(node, element, with_python=False)
         except (Untraceable, TypeError):
             del self.steps[steps:], self.guards[guards:]
-            with contextlib.suppress(Untraceable, TypeError):
-                result = self.invoke(
-                    node.changed(function=recording(node.function, self.per_row)), element, True
-                )
-                # With nothing but such steps it is better off per element, where it can move to processes.
-                if not all(is_python(step.primitive) for step in self.steps[steps:]):
-                    return result
-            raise
+            result = self.invoke(node.changed(function=recording(node.function, self.per_row)), element, True)
+            own = self.steps[steps:]
+            # Nothing but such steps is better off per element, where it can move to processes. But one or
+            # two are cheaper than taking a wide element apart.
+            is_small_part = len(own) <= 2 and len(tree.leaves(element)) > 4
+            if is_small_part or not all(is_python(step.primitive) for step in own):
+                return result
+            raise Untraceable("it does nothing that can run on columns") from None
 
     def invoke(self, node: Map, element: Any, with_python: bool) -> Any:
         self.calls, self.with_python = 0, with_python
