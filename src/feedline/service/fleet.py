@@ -55,8 +55,15 @@ class Done(NamedTuple):
     seconds: float | None  # of the worker's time, unless it was its first call
 
 
+class _Claim(NamedTuple):
+    workers: int
+    spare_cores: int
+    counts_from: float
+
+
 class _Attempt(NamedTuple):
     worker: Hired
+    ticket: object  # its entry in the worker's calls
     future: Future[Any]
     kept: Any
     start: float
@@ -70,8 +77,9 @@ class Fleet:
         self._addresses = {self.connection.address}
         self._roster = Roster(self.connection)
         self._changed = self._roster.changed
-        self._claims: dict[object, tuple[int, int]] = {}
-        self._head_heard = self._had_workers = time.monotonic()
+        self._claims: dict[object, _Claim] = {}
+        self._had_workers = time.monotonic()
+        self._asked_head: float | None = None  # since when the first machine has owed an answer
         self._said_waiting = False
         self._closed = threading.Event()
         self._keeper = threading.Thread(target=self._keep_roster, name="feedline-fleet", daemon=True)
@@ -92,8 +100,8 @@ class Fleet:
             self.connection.check_is(address)
             self._addresses.add(address)
 
-    def claim(self, owner: object, workers: int, spare_cores: int = 0) -> None:
-        self._claims[owner] = workers, spare_cores
+    def claim(self, owner: object, workers: int, spare_cores: int, delay: float = 0.0) -> None:
+        self._claims[owner] = _Claim(workers, spare_cores, time.monotonic() + delay)
 
     def release(self, owner: object) -> None:
         self._claims.pop(owner, None)
@@ -104,7 +112,8 @@ class Fleet:
                 if self._closed.is_set():
                     return
                 self._closed.set()
-            self._keeper.join(_CENSUS_SECONDS)
+            if threading.current_thread() is not self._keeper:
+                self._keeper.join(_CENSUS_SECONDS)
             self.connection.close()
 
     def run(
@@ -127,25 +136,22 @@ class Fleet:
                     crashes, last_crash = crashes + 1, time.monotonic()
                 if crashes > _MOST_CRASHES:
                     raise ServiceError(
-                        f"{crashes} workers in turn died on the same elements in {errand.title}. It may crash "
-                        f"the process or run out of memory. The last one: {error}"
+                        f"{crashes} workers in turn died on the same elements in {errand.title}. It may "
+                        f"crash the process or run out of memory. The last one: {error}"
                     )
-            attempts = [each for each in attempts if each.future.done() or each.future in each.worker.calls]
-            now = time.monotonic()
-            if not attempts or now > again_at:
-                if attempt_now := self._send(errand, call, attempts, prefer):
-                    attempts.append(attempt_now)
-                    attempt_now.future.add_done_callback(lambda _: answered.set())
-                    again_at = attempt_now.start + _patience(errand, attempt_now.is_warm) * 4 ** (
-                        len(attempts) - 1
-                    )
+            attempts = [each for each in attempts if each.future.done() or each.ticket in each.worker.calls]
+            is_due = not attempts or time.monotonic() > again_at
+            if is_due and (sent := self._send(errand, call, attempts, prefer)):
+                again_at = sent.start + _patience(errand, sent.is_warm) * 4 ** len(attempts)
+                attempts.append(sent)
+                sent.future.add_done_callback(lambda _: answered.set())
             if attempts:
                 answered.wait(_TICK_SECONDS)
 
     @contextlib.contextmanager
-    def one_more_worker(self) -> Iterator[None]:
-        """For a long errand that no stage has counted."""
-        self.claim(owner := object(), 1)
+    def one_more_worker(self, cluster: Cluster) -> Iterator[None]:
+        """For an errand that no stage has counted, if it turns out to be long."""
+        self.claim(owner := object(), 1, int(cluster.use_local), _LEAST_PATIENCE)
         try:
             yield
         finally:
@@ -163,19 +169,16 @@ class Fleet:
                 if not attempts:
                     self._changed.wait(_TICK_SECONDS)
                 return None
-            if not self.is_open:
-                return None
-            start, is_warm = time.monotonic(), errand.key in worker.knows
-            if errand.keeps:
-                answer, kept = worker.actor.call_and_keep.options(num_returns=2).remote(
-                    os.getcwd(), *call(worker)
-                )
-            else:
-                answer, kept = worker.actor.call.remote(os.getcwd(), *call(worker)), None
-            future = answer.future()
-            worker.calls[future] = start + (_patience(errand, True) if is_warm else _FIRST_PATIENCE)
-        future.add_done_callback(lambda _: self._answered(errand, worker, future))
-        return _Attempt(worker, future, kept, start, is_warm)
+            start, is_warm, ticket = time.monotonic(), errand.key in worker.knows, object()
+            worker.calls[ticket] = start + (_patience(errand, True) if is_warm else _FIRST_PATIENCE)
+        arguments = os.getcwd(), *call(worker)
+        if errand.keeps:
+            answer, kept = worker.actor.call_and_keep.options(num_returns=2).remote(*arguments)
+        else:
+            answer, kept = worker.actor.call.remote(*arguments), None
+        future = answer.future()
+        future.add_done_callback(lambda _: self._answered(errand, worker, ticket, future))
+        return _Attempt(worker, ticket, future, kept, start, is_warm)
 
     def _choose(self, errand: Errand, attempts: list[_Attempt], prefer: Hired | None) -> Hired | None:
         now, tried = time.monotonic(), [attempt.worker for attempt in attempts]
@@ -187,24 +190,17 @@ class Fleet:
         ]
         if prefer in usable:
             return prefer
-        # A second attempt is what the consumer waits for, so it may queue behind others.
-        free = [
-            each
-            for each in usable
-            if tried or len(each.calls) < (CALLS_EACH if errand.key in each.knows else 1)
-        ]
-        nodes = {each.node for each in tried}
         if tried:
-            return min(
-                free,
-                key=lambda each: (each.node in nodes, errand.key not in each.knows, len(each.calls)),
-                default=None,
-            )
+            # The consumer waits for a second attempt, so it takes no turn for a free worker.
+            nodes = {each.node for each in tried}
+            usable.sort(key=lambda each: (each.node in nodes, errand.key not in each.knows, len(each.calls)))
+            return usable[0] if usable else None
+        free = [each for each in usable if len(each.calls) < (CALLS_EACH if errand.key in each.knows else 1)]
         return min(free, key=lambda each: len(each.calls), default=None)
 
-    def _answered(self, errand: Errand, worker: Hired, future: Future[Any]) -> None:
+    def _answered(self, errand: Errand, worker: Hired, ticket: object, future: Future[Any]) -> None:
         with self._changed:
-            worker.calls.pop(future, None)
+            worker.calls.pop(ticket, None)
             if future.exception() is None:
                 worker.heard = time.monotonic()
                 worker.knows.add(errand.key)
@@ -225,11 +221,11 @@ class Fleet:
         address, now = self.connection.address, time.monotonic()
         if errand.is_cancelled():
             raise Cancelled
-        if now - max(began, self._head_heard) > _SILENT_HEAD_SECONDS:
-            self.close()
+        self._close_if_head_is_gone()
         if not self.is_open:
             raise ServiceError(
-                f"the connection to the cluster at {address} is lost: its first machine is gone, or Ray was shut down"
+                f"the connection to the cluster at {address} is lost: its first machine is gone, or Ray was "
+                "shut down"
             )
         if any(each.is_ready and not each.is_leaving for each in self._roster.workers):
             self._had_workers = now
@@ -247,21 +243,26 @@ class Fleet:
             self._said_waiting = True
             _log.warning("Waiting up to %g s for workers in the cluster at %s. %s", timeout, address, advice)
 
+    def _close_if_head_is_gone(self) -> None:
+        if (asked := self._asked_head) is not None and time.monotonic() - asked > _SILENT_HEAD_SECONDS:
+            self.close()
+
     def _keep_roster(self) -> None:
         census_due = 0.0
         while self.is_open:
-            claims = list(self._claims.values())
+            claims, now = list(self._claims.values()), time.monotonic()
             try:
-                if (claims or self._roster.workers) and time.monotonic() > census_due:
+                if now > census_due:
+                    self._asked_head = self._asked_head or now
                     settings.reach(self.connection.address)  # Ray's calls would wait for it
                     self._roster.take_census()
-                    self._head_heard = time.monotonic()
-                    census_due = self._head_heard + _CENSUS_SECONDS
-                self._roster.adjust(
-                    sum(workers for workers, _ in claims), max([0, *(cores for _, cores in claims)])
-                )
+                    self._asked_head, census_due = None, time.monotonic() + _CENSUS_SECONDS
+                wanted = sum(claim.workers for claim in claims if claim.counts_from <= now)
+                spare_cores = max([claim.spare_cores for claim in claims], default=0)
+                self._roster.adjust(max(wanted, bool(claims)), spare_cores)
             except (ServiceError, self.ray.exceptions.RayError, OSError) as error:
                 _log.debug("The cluster's first machine does not answer: %s", error)
+                self._close_if_head_is_gone()
             self._closed.wait(_TICK_SECONDS)
 
 

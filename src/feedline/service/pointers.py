@@ -137,9 +137,9 @@ class Pointers(IndexedFileSource):
         return f"on workers: {cast(SpanSource, self.source).index_settings()}"
 
     def index(self, path: str, session: Session | None = None) -> FileIndex:
-        session = session or (self.this_pass or {}).get("session")
+        session = session or cast(Notes, self.this_pass).get("session")
         file, fleet = dump(self.file(path)), fleet_at(self.cluster.address)
-        with fleet.one_more_worker():
+        with fleet.one_more_worker(self.cluster):
             index: FileIndex = fleet.run(
                 self.errand("indexing", session), lambda _: (records.index_file, file)
             ).value
@@ -194,21 +194,18 @@ class _FilePointers(Node):
         return found
 
     def _in_pieces(self, file: File, start: int, session: Session) -> Iterator[Chunk]:
-        fleet, errand = (
-            fleet_at(self.whole.cluster.address),
-            self.whole.errand("reading", session, keeps=True),
-        )
-        pickled, place, reader = dump(file), (start, None), None
-        while True:
-            done = fleet.run(
-                errand, lambda _, place=place: (records.read_piece, pickled, place), prefer=reader
-            )  # type: ignore[misc]
+        fleet = fleet_at(self.whole.cluster.address)
+        errand, pickled = self.whole.errand("reading", session, keeps=True), dump(file)
+        place: Place = (start, None)
+        reader = None
+
+        def call(_: object) -> tuple[Any, ...]:
+            return records.read_piece, pickled, place
+
+        while (done := fleet.run(errand, call, prefer=reader)).value[0]:
             (count, following), reader = done.value, done.worker
-            if not count:
-                return
-            yield self._chunk(
-                Piece(file, place, count, done.kept), np.arange(count).repeat(2).reshape(-1, 2), place[0]
-            )
+            rows = np.arange(count).repeat(2).reshape(-1, 2)
+            yield self._chunk(Piece(file, place, count, done.kept), rows, place[0])
             place = following
 
     def _chunk(self, holder: File | Piece, pairs: Any, first: int) -> Chunk:

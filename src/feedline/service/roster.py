@@ -38,7 +38,7 @@ class Hired:
     is_ready: bool = False
     is_leaving: bool = False
     heard: float = 0.0  # when it last answered
-    calls: dict[Future[Any], float] = field(default_factory=dict)  # and when each is overdue
+    calls: dict[object, float] = field(default_factory=dict)  # and when each is overdue
     knows: set[str] = field(default_factory=set)  # the kinds of errand that it has done
 
     def is_stuck(self, now: float) -> bool:
