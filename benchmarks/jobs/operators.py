@@ -16,7 +16,7 @@ from benchmarks.harness.meter import consume, time_runs
 from benchmarks.harness.targets import NOT_MEASURED, Ceiling, judged, measured
 
 TF_DATA, COPY, BILLION = "tf.data", "one copy", "first of a billion shuffled"
-SIZES = {"scalars": (1_000, 10_000), "images": (100, 1_000)}
+SIZES = {"scalars": (500, 5_000), "images": (100, 1_000)}
 FEWEST_RUNS = {"scalars": 1, "images": 3}  # first touching fresh memory can slow one run tenfold
 CHECKED_SIZE = 100
 SIDE = 224
@@ -189,7 +189,8 @@ def check_against_tf_data(name, kind):
             for bench in (FeedlineBench, TfBench)
         )
     if name in DRAWN_AT_RANDOM:
-        assert 0.7 < len(ours) / len(theirs) < 1.4, f"{len(ours)} elements, but tf.data gives {len(theirs)}"
+        # tf.data's rejection_resample reads its input twice, and so gives more.
+        assert 0.5 < len(ours) / len(theirs) <= 1, f"{len(ours)} elements, but tf.data gives {len(theirs)}"
     else:
         arrange = sorted if name in IN_ANY_ORDER else list
         assert arrange(ours) == arrange(theirs), "the elements differ from tf.data's"

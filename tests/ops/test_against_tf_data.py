@@ -103,6 +103,17 @@ def test_cases(tf, name):
     assert_same(CASES[name], tf)
 
 
+def test_a_pipeline_can_be_ported_one_step_at_a_time(tf):
+    def build(lib):
+        rows = lib.Dataset.from_tensors(tf.constant([[1, 2], [3, 4], [5, 6]])).unbatch()
+        return rows.map(lambda x: (tf.cast(x, tf.float32), tf.reduce_sum(x))).padded_batch(
+            2, (tf.TensorShape([None]), tf.TensorShape([]))
+        )
+
+    assert_same(build, tf)
+    assert build(chains.FEEDLINE).element_spec[0] == fl.TensorSpec((None, None), tf.float32)
+
+
 def test_ragged_batch(tf):
     theirs = [batch.to_list() for batch in sentences(chains.tf_data(tf)).ragged_batch(4)]
     assert [[row.tolist() for row in batch] for batch in sentences(chains.FEEDLINE).ragged_batch(4)] == theirs

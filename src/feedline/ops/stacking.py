@@ -178,7 +178,7 @@ class Padder(Stacker):
 def as_array(value: Any) -> Array:
     if isinstance(value, (list, *_NUMBER, *_TEXT)):
         return to_array(value)
-    if isinstance(value, np.ndarray) or ownership.is_tensor(value) or hasattr(value, "__array_namespace__"):
+    if hasattr(value, "__array__") or hasattr(value, "__array_namespace__"):
         array = np.asarray(value)
         return array.astype(object) if array.dtype.kind in "SU" else array
     if value is None:

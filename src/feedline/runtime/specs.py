@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -122,9 +122,9 @@ def _open_axes(node: Node, options: Options) -> set[int]:
 
 def _padded_axes(shapes: Any) -> set[int]:
     """The axes that some shape in `padded_shapes` leaves open."""
-    if not isinstance(shapes, dict | tuple | list):
+    if not isinstance(shapes, Iterable):
         return {0} if shapes in (None, -1) else set()
     items = list(shapes.values() if isinstance(shapes, dict) else shapes)
-    if any(isinstance(item, dict | tuple | list) for item in items):
+    if any(isinstance(item, Iterable) for item in items):
         return {axis for item in items for axis in _padded_axes(item)}
     return {axis for axis, size in enumerate(items) if size in (None, -1)}

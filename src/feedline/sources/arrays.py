@@ -43,9 +43,11 @@ def _column(values: Any) -> Column:
 
 def _from_list(values: list[Any]) -> Any:
     """One array where the items make one, else a column of the items."""
+    if values and hasattr(values[0], "__array__") and not isinstance(values[0], np.ndarray | np.generic):
+        values = [np.asarray(value)[()] for value in values]  # tensors of any framework
     if values and all(type(value) is np.ndarray and value.ndim for value in values):
         return column_of(values)
-    if not all(ownership.is_plain(value) or ownership.is_tensor(value) for value in values):
+    if not ownership.all_plain(values):
         return Objects(values)
     if values and tree.is_branch(values[0]) and not _is_vector(values[0]):
         return Objects(values)
