@@ -81,7 +81,10 @@ def test_lightning_trains_validates_and_resumes(tmp_path, stop, is_sized):
     def fit(checkpoint=None):
         model = Recorder()
         saver = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path, "{step}", save_top_k=-1, every_n_train_steps=None if (stop, is_sized) == (10, True) else stop
+            tmp_path,
+            "{step}",
+            save_top_k=-1,
+            every_n_train_steps=None if (stop, is_sized) == (10, True) else stop,
         )
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=[saver], **quiet)

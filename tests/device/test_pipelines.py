@@ -183,6 +183,12 @@ def test_datasets_on_the_device_and_the_host_can_be_zipped(device):
     assert [int(x) for x in zipped.map(lambda a, b: a * b)] == [0, 1, 4, 9, 16]
 
 
+def test_a_cache_and_inner_datasets_give_tensors_too(device):
+    for step in lambda ds: ds.cache().repeat(2), lambda ds: ds.flat_map(lambda n: fl.Dataset.range(int(n))):
+        host = fl.Dataset.range(4)
+        assert_matches(list(step(host.to_device(device))), list(step(host)), device)
+
+
 def test_a_device_that_is_not_there_says_what_to_change(device):
     with raises(ValueError, "such as"):
         rows().to_device("gpu")

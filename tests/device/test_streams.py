@@ -11,7 +11,7 @@ STALL_CYCLES = 4_000_000  # about 2 ms
 
 def filled():
     """Batch n holds only n, so any stale or reused memory shows."""
-    return fl.Dataset.range(COUNT).map(lambda n: np.zeros(SIZE, np.uint8) + n.astype(np.uint8))
+    return fl.Dataset.range(COUNT).map(lambda n: np.full(SIZE, int(n), np.uint8))
 
 
 def stalled(batch):

@@ -34,7 +34,11 @@ _THREADED_DEVICES = ("cuda", "cpu")
 
 def lower(node: Node) -> Node | None:
     """A rule that also holds in debug mode, since it decides what a function receives."""
-    if not isinstance(node, Map) or node.device is None:
+    if node.device is None:
+        return None
+    if getattr(node, "makes_datasets", False):  # those may give arrays
+        return ToDevice(node, node.device, **beside(node))
+    if not isinstance(node, Map):
         return None
     part, source = node.changed(input=outline(node.input)), node.input
     if isinstance(source, Lowered) and all(_can_join(each) for each in (*source.maps, part)):
