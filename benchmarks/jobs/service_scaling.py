@@ -1,4 +1,4 @@
-"""How `distribute` scales, with a sleep standing in for the workers' CPU, and the most that a trainer can take."""
+"""How `distribute` scales, with a sleep standing in for the workers' CPU, and the most a trainer takes."""
 
 import itertools
 import time

@@ -1,4 +1,4 @@
-"""Clusters of `feedline worker` processes on loopback. The command keeps Ray from calling anything outside."""
+"""Clusters of `feedline worker` processes on loopback. The command keeps Ray from calling outside."""
 
 import contextlib
 import os
@@ -39,7 +39,8 @@ class Machine:
         )
         self.printed = ""
         while "Ready." not in self.printed:
-            assert (line := self.process.stdout.readline()), "the node did not start"
+            line = self.process.stdout.readline()
+            assert line, "the node did not start"
             self.printed += line
 
     def processes(self):

@@ -140,3 +140,15 @@ def test_a_function_that_kills_its_worker_is_reported(empty_cluster):
 
     with pytest.raises(ServiceError, match=r"died on the same elements in map\(fatal\)"):
         list(fl.Dataset.range(3).map(fatal).distribute(empty_cluster.address))
+
+
+def test_losing_the_first_machine_is_an_error_and_not_the_trainers_end(empty_cluster, tmp_path, monkeypatch):
+    find = node.node_on_this_machine
+    monkeypatch.setattr(node, "node_on_this_machine", lambda address, name=None: name and find(address, name))
+    monkeypatch.setattr(fleet, "_SILENT_HEAD_SECONDS", 3)
+    run = Run(write_pictures(tmp_path), empty_cluster.address, use_local=True)
+    run.take(10)
+    empty_cluster.head.kill()
+    with pytest.raises(ServiceError, match="its first machine is gone"):
+        run.take(20_000)
+    assert run.remote.state_dict()["position"] >= 10

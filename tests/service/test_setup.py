@@ -14,7 +14,16 @@ import feedline as fl
 from feedline import cli
 from feedline.service import ServiceError
 
-RUNS_CODE = "list(fl.Dataset.from_tensors(sys.argv[2]).map(lambda path: open(path, 'w').close()).distribute(sys.argv[1]))"
+RUNS_CODE = """
+touch = lambda path: open(path, "w").close()
+list(fl.Dataset.from_tensors(sys.argv[2]).map(touch).distribute(sys.argv[1]))
+"""
+PLAIN_RAY = """
+import ray
+ray.init(sys.argv[1])
+ray.get(ray.remote(lambda path: open(path, "w").close()).remote(sys.argv[2]))
+"""
+PRIVATELY = "from feedline.service.settings import import_ray; import_ray()\n"
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +50,6 @@ def test_the_first_machine_says_what_to_do(head):
 def test_only_the_token_runs_code_and_only_the_named_ports_listen(head, tmp_path):
     machine, witness = head.add(), tmp_path / "ran"
     (tmp_path / "wrong").write_text("0" * 64)
-    plain_ray = "import ray; ray.init(sys.argv[1]); ray.get(ray.remote(lambda path: open(path, 'w').close()).remote(sys.argv[2]))"
-    private = "from feedline.service.settings import import_ray; import_ray()\n"
     no_token = {"RAY_AUTH_TOKEN_PATH": "", "HOME": str(tmp_path)}
     attempts = {
         "refused this machine's token": trainer(
@@ -50,16 +57,14 @@ def test_only_the_token_runs_code_and_only_the_named_ports_listen(head, tmp_path
         ),
         "needs a token": trainer(RUNS_CODE, head.address, witness, env=no_token),
         "AuthenticationError": trainer(
-            private + plain_ray, head.address, witness, env=no_token | {"RAY_AUTH_MODE": "disabled"}
+            PRIVATELY + PLAIN_RAY, head.address, witness, env=no_token | {"RAY_AUTH_MODE": "disabled"}
         ),
     }
     for words, process in attempts.items():
         assert words in last_words(process)
     assert not witness.exists()
 
-    allowed = trainer(
-        f"{RUNS_CODE}; print(flush=True); input()", head.address, witness, stdin=subprocess.PIPE
-    )
+    allowed = trainer(f"{RUNS_CODE}print(flush=True); input()", head.address, witness, stdin=subprocess.PIPE)
     allowed.stdout.readline()
     assert witness.exists()
     processes = [*head.head.processes(), *machine.processes(), psutil.Process(allowed.pid)]
@@ -92,9 +97,7 @@ def test_only_the_token_runs_code_and_only_the_named_ports_listen(head, tmp_path
 def test_other_versions_are_named(head, tmp_path):
     (tmp_path / "feedline-0.0.1.dist-info").mkdir()
     (tmp_path / "feedline-0.0.1.dist-info" / "METADATA").write_text("Name: feedline\nVersion: 0.0.1\n")
-    other_python = (
-        "from feedline.service.settings import import_ray; import_ray(); sys.version_info = (3, 99, 0)\n"
-    )
+    other_python = PRIVATELY + "sys.version_info = (3, 99, 0)\n"
     python = trainer(other_python + RUNS_CODE, head.address, tmp_path / "ran")
     machine = head.add(env={"PYTHONPATH": str(tmp_path)})
     assert "has Feedline 0.0.1, but the trainer has" in last_words(

@@ -100,6 +100,12 @@ IN_ORDER = {
     ),
 }
 BY_POSITION = {
+    "ranks below repeat": lambda files, remote: (
+        remote(records(files).shuffle().map(parse).map(augment).repeat(2)).batch(30).for_rank(1, 2)
+    ),
+    "buffer of batches": lambda files, remote: remote(
+        records(files).shuffle().map(parse).batch(9).shuffle(5)
+    ),
     "shuffle": lambda files, remote: remote(records(files).map(parse).shuffle().repeat(2).map(augment)).batch(
         32
     ),
@@ -134,6 +140,27 @@ def test_every_format(cluster, tmp_path, format):
     if format != "parquet":
         paths[3].write_bytes(gzip.compress(paths[3].read_bytes()))
         assert_same(lambda remote: remote(read(paths)), cluster.address)
+
+
+def test_a_cache_file_is_shared_with_local_runs(cluster, plain_pictures, tmp_path):
+    def build(remote, name):
+        return remote(records(plain_pictures).map(parse).cache(tmp_path / name).map(augment)).with_options(
+            SEEDED
+        )
+
+    def remote(ds):
+        return ds.distribute(cluster.address)
+
+    expected = stream(build(lambda ds: ds, "local"))
+    for name in ("local", "remote", "remote"):
+        assert stream(build(remote, name)) == expected
+
+
+def test_a_device_below(cluster, plain_pictures):
+    def build(remote):
+        return remote(records(plain_pictures).map(parse).map(augment)).batch(32).to_device("cpu").to_host()
+
+    assert_same(build, cluster.address)
 
 
 def test_image_folders(cluster, tmp_path, shared_data):

@@ -39,13 +39,18 @@ def run(args: argparse.Namespace) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     if args.until_input_ends:
-        threading.Thread(target=lambda: (os.read(0, 1), stop.set()), daemon=True).start()
+        threading.Thread(target=_stop_with_input, args=(stop,), daemon=True).start()
     try:
         _serve(args, stop)
     except (OSError, ValueError, RuntimeError, ModuleNotFoundError) as error:
         print(f"feedline worker: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _stop_with_input(stop: threading.Event) -> None:
+    os.read(0, 1)
+    stop.set()
 
 
 def _serve(args: argparse.Namespace, stop: threading.Event) -> None:
@@ -108,7 +113,7 @@ On the trainer, {copy}, and write:
 
 Open these TCP ports among all of the machines:
     here         {port} and {ports[0]}-{ports[-1]}
-    elsewhere    {first}-{first + size - 1}, and the next {size} for each further trainer process on one machine
+    elsewhere    {first}-{first + size - 1}, and the next {size} for each further trainer on one machine
 """
 
 

@@ -1,4 +1,4 @@
-"""Makes this process a Ray driver. A driver needs a node on its machine, so one is started if there is none."""
+"""Makes this process a Ray driver. A driver needs a node on its machine, and starts one if need be."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Connection:
     def check_is(self, address: str) -> None:
         if address not in ("auto", self.address) and settings.reach(address)[0] != self.address:
             raise ServiceError(
-                f"this process is connected to the cluster at {self.address}, so it cannot use {address} too. "
+                f"this process is connected to the cluster at {self.address}, so it cannot use {address}. "
                 'To use the cluster that it has, write distribute("auto").'
             )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -65,7 +65,7 @@ def _postponed(values: Any, tail: bytes, leading: int) -> Postponed:
     return Postponed(values, _unpickled(tail), leading)
 
 
-_pickled = functools.lru_cache(maxsize=64)(cloudpickle.dumps)
+_pickled: Callable[[Any], bytes] = functools.lru_cache(maxsize=64)(cloudpickle.dumps)
 # Columns can be joined only if they have the very same tail.
 _unpickled = functools.lru_cache(maxsize=64)(pickle.loads)
 

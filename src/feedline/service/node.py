@@ -125,8 +125,8 @@ def _check_free(host: str, port: int) -> None:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         raise OSError(
-            f"cannot listen on {settings.as_address(host, port)}: {os.strerror(error.errno or 0)}. --host must "
-            "be an address of this machine, and --port must be free."
+            f"cannot listen on {settings.as_address(host, port)}: {os.strerror(error.errno or 0)}. --host "
+            "must be an address of this machine, and --port must be free."
         ) from None
 
 

@@ -19,7 +19,18 @@ from feedline.core.chunk import Chunk, make_tags, source_tags
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
 from feedline.core.function import call_on, name_of
-from feedline.core.node import MOST_ROWS, Length, Node, Notes, Pipeline, Positions, Resume, Run, node_class
+from feedline.core.node import (
+    MOST_ROWS,
+    Length,
+    Node,
+    Notes,
+    Pipeline,
+    Place,
+    Positions,
+    Resume,
+    Run,
+    node_class,
+)
 from feedline.core.options import Options
 from feedline.io.files import file_size
 from feedline.runtime.cursor import NodeCursor

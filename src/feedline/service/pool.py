@@ -90,7 +90,8 @@ class RayPool:
         self._lock = threading.Lock()
         self._reads_files = any(isinstance(step, records.ReadRecords) for step in stage.work.steps)
         # The tuner's times include the journey, which does not grow with the chunk. `_resize` sets the limit.
-        tuner.task_seconds, tuner.task_bytes = math.inf, _TASK_BYTES
+        tuner.task_seconds = tuner.free_seconds = math.inf
+        tuner.task_bytes = _TASK_BYTES
         self._resize()
 
     @property
@@ -101,15 +102,14 @@ class RayPool:
         holders = records.holders_in(chunk) if self._reads_files else set()
         if self._reads_files and not holders and len(self._stage.work.steps) == 1:
             return chunk, None
+        pieces = {each.key: each.stored for each in holders if type(each) is records.Piece}
         try:
-            result, cpu, host = self._run(
-                chunk, turn, [each for each in holders if type(each) is records.Piece]
-            )
+            result, cpu, host = self._run(chunk, turn, pieces)
         except NotPortable as error:
             raise TypeError(
-                f"{self._title()} cannot run on the cluster, since a function, an element or a result cannot be "
-                f"pickled: {error}. Open locks, files and connections inside the function, or keep it on the "
-                'trainer with executor="thread".'
+                f"{self._title()} cannot run on the cluster, since a function, an element or a result "
+                f"cannot be pickled: {error}. Open locks, files and connections inside the function, or keep "
+                'it on the trainer with executor="thread".'
             ) from error
         if result.failed:
             _refuse_unseen_files(result, host)
@@ -118,10 +118,9 @@ class RayPool:
     def close(self) -> None:
         self._fleet.release(self)
 
-    def _run(self, chunk: Chunk, turn: int, needed: list[records.Piece]) -> tuple[Chunk, float, str]:
+    def _run(self, chunk: Chunk, turn: int, pieces: dict[Any, Any]) -> tuple[Chunk, float, str]:
         shipment = self._maker.shipment(self._stage, self._fleet)
         request = for_ray(portable.request_for(chunk.with_mark(None), turn, same_host=True))
-        pieces = {piece.key: piece.stored for piece in needed}
 
         def call(worker: Hired) -> Sequence[Any]:
             stored = (
@@ -181,11 +180,10 @@ def _refuse_unseen_files(chunk: Chunk, host: str) -> None:
     """A file that only the workers lack is no bad element. Skipping those would lose the data unnoticed."""
     for row in chunk.rows():
         error = row.error if type(row) is Failure else None
-        if isinstance(error, FileNotFoundError | PermissionError) and isinstance(
-            error.filename, str | bytes | os.PathLike
-        ):
-            if os.access(error.filename, os.R_OK):
-                raise records.unseen_file(os.fsdecode(error.filename), host, error.strerror)
+        if isinstance(error, FileNotFoundError | PermissionError):
+            path = error.filename
+            if isinstance(path, str | bytes | os.PathLike) and os.access(path, os.R_OK):
+                raise records.unseen_file(os.fsdecode(path), host, error.strerror)
 
 
 # In the worker.

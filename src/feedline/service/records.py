@@ -16,6 +16,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from feedline.core import tree
 from feedline.core.chunk import ORIGIN, Chunk, Tags, scatter
 from feedline.core.columns import Array, Dense, Objects
 from feedline.core.counters import Meter
@@ -24,6 +25,7 @@ from feedline.core.node import Notes, Place, Transform, node_class
 from feedline.core.options import Options
 from feedline.io.files import file_size
 from feedline.io.stretches import read_whole
+from feedline.ops.rows import guarded
 from feedline.runtime.cursor import NodeCursor
 from feedline.runtime.pickling import Pickled, dump, load
 from feedline.runtime.session import Session
@@ -180,9 +182,9 @@ def _read_whole(own: list[Any], files: Array, pairs: Array, tags: Tags) -> Chunk
 def _read_rows(own: list[Any], files: Array, pairs: Array, tags: Tags) -> Chunk:
     piece: Piece = own[0]
     taken = _loaded.get(piece.key, lambda: _records_of(piece)).take(pairs[:, 0].copy())
-    chunk = Chunk(taken.data, tags, None, taken.failed)
-    if not chunk.failed:
-        return chunk
+    if not taken.failed:
+        return Chunk(tree.map_leaves(guarded, taken.data), tags)
+    chunk = Chunk(taken.data, tags, None, True)
     return chunk.with_rows(list(_as_the_trainer_numbers(chunk, piece.file.form.title)))
 
 
@@ -217,7 +219,7 @@ def _read_on(file: File, place: Place, count: int | None) -> tuple[Chunk | None,
 def read_piece(file: Pickled, place: Place) -> tuple[tuple[int, Place], Pickled | None]:
     """How many records come next, where they end, and the records."""
     chunk, following = _read_on(load(file), place, None)
-    return (len(chunk or ()), following), chunk and for_ray(dump(chunk, from_worker=True))
+    return (len(chunk or ()), following), None if chunk is None else for_ray(dump(chunk, from_worker=True))
 
 
 def index_file(pickled: Pickled) -> FileIndex:
@@ -240,6 +242,6 @@ def _check_visible(path: str, size: int) -> None:
 
 def unseen_file(path: str, host: str, cause: object) -> ServiceError:
     return ServiceError(
-        f"a worker on {host} cannot see {path} as the trainer does ({cause}). Workers read the data themselves: "
-        "put it on storage that all machines have under the same path, or give URLs."
+        f"a worker on {host} cannot see {path} as the trainer does ({cause}). Workers read the data "
+        "themselves: put it on storage that all machines have under the same path, or give URLs."
     )

@@ -18,7 +18,7 @@ from feedline.ops.repeat import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.service.crossing import Finish, Gather, Send
 from feedline.service.distribute import Distribute
-from feedline.service.pointers import Pointers, PointingFunction, pointers_to
+from feedline.service.pointers import ImagePointers, Pointers, PointingFunction, pointers_to
 from feedline.service.pool import PoolMaker
 from feedline.service.records import ReadRecords
 from feedline.service.settings import Cluster
@@ -111,34 +111,31 @@ def _above_maps(node: Node) -> Node:
 
 
 def in_remote_stages(node: Node, distribute: Distribute) -> Node:
-    if node.fetches_input:
-        fetch = Fetch(Indices(node, **beside(node)), node, **beside(node))
-        return _remote_stage(fetch.input, [fetch], distribute) if _can_travel(fetch) else node
     steps: list[Transform] = []
     source = node
     while isinstance(source, Transform) and _can_travel(source):
         steps.insert(0, source)
         source = source.input
-    if source.fetches_input and _can_travel(
-        fetch := Fetch(Indices(source, **beside(source)), source, **beside(source))
-    ):
-        steps, source = [fetch, *steps], fetch.input
+    if source.fetches_input:
+        fetch = Fetch(Indices(source, **beside(source)), source, **beside(source))
+        if _can_travel(fetch):
+            steps, source = [fetch, *steps], fetch.input
+    # Stacking alone is not worth the journey.
     if not all(isinstance(part, Batch) for step in steps for part in step.parts):
         return _remote_stage(in_remote_stages(source, distribute), steps, distribute)
     for part in node.parts:
-        if (
-            isinstance(part, Map)
-            and part.proof.stays_home
-            and part.executor == "auto"
-            and "told" not in part.notes
-        ):
-            part.notes["told"] = True
-            _log.warning(
-                '%s stays on the trainer, since %s. If each worker may have its own state, pass executor="process".',
-                part,
-                part.proof.stays_home,
-            )
+        _say_if_at_home(part)
+    if node.fetches_input:
+        return node
     return node.with_inputs([in_remote_stages(source, distribute) for source in node.inputs])
+
+
+def _say_if_at_home(node: Node) -> None:
+    if isinstance(node, Map) and node.proof.stays_home and node.executor == "auto":
+        if "told" not in node.notes:
+            advice = 'If each worker may have its own state, pass executor="process".'
+            _log.warning("%s stays on the trainer, since %s. %s", node, node.proof.stays_home, advice)
+        node.notes["told"] = True
 
 
 def _can_travel(step: Transform) -> bool:
@@ -155,31 +152,41 @@ def _can_travel(step: Transform) -> bool:
 
 def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) -> Node:
     last, cluster = steps[-1], distribute.cluster
-    steps = [step.changed(input=outline(step.input)) for step in steps]
-    for step in steps:
-        if isinstance(step, Fetch):
-            _number_files(step.target)
+    steps = [_without_pointers(step).changed(input=outline(step.input)) for step in steps]
     may_postpone = isinstance(last, Fused)
     if may_postpone:
         steps[-1:] = [steps[-1].changed(postpones=True), Send(outline(last), **beside(last))]
     work = Work(tuple(steps), site=last.site)
     notes = distribute.notes.setdefault(("stage", last.number), Notes())
-    notes["placement"] = (
-        f"on the cluster at {cluster.address}{' and on spare cores here' * cluster.use_local}"
-    )
+    notes["placement"] = f"on the cluster at {cluster.address}" + " and here" * cluster.use_local
     stage = Stage(
         Gather(read_ahead(source, requested=True) if source.serial else source, **beside(source)),
         work,
         any_order=any(node.unordered for node in work.members),
         requested=True,
         pool=PoolMaker(cluster),
-        **beside(last) | {"notes": notes, "site": distribute.site},
+        site=distribute.site,
+        number=last.number,
+        notes=notes,
     )
     if not may_postpone:
         return stage
-    return Finish(
-        stage, site=distribute.site, number=distribute.number, notes=notes.setdefault("finish", Notes())
-    )
+    return Finish(stage, **beside(distribute)).changed(notes=notes.setdefault("finish", Notes()))
+
+
+def _without_pointers(step: Transform) -> Transform:
+    """Workers that fetch all of a pipeline by position index its files themselves."""
+    if not isinstance(step, Fetch):
+        return step
+
+    def original(node: Node) -> Node | None:
+        if isinstance(node, Pointers | ImagePointers):
+            return node.source
+        return node.input if isinstance(node, ReadRecords) else None
+
+    target = rewrite(step.target, original)
+    _number_files(target)
+    return step.changed(target=target)
 
 
 def _number_files(target: Node) -> None:
