@@ -1,6 +1,7 @@
 """Diagnose pipelines with planted bottlenecks, and print each figure beside its target."""
 
 import argparse
+import logging
 
 from rich.console import Console
 from rich.table import Table
@@ -42,7 +43,8 @@ def accuracy_targets(results):
     error = max(result.wait_error for result in results)
     predicted = sum(result.is_predicted_well for result in results)
     yield "the right stage", f"{named} of {count}", "all", named == count
-    yield "input_wait against an outside timer", f"{100 * error:.1f} points at most", "5", error <= 0.05
+    close = f"{sum(result.wait_error <= 0.05 for result in results)} of {count}; {100 * error:.1f} at most"
+    yield "input_wait within 5 points of an outside timer", close, "all", error <= 0.05
     yield "gain within 25% of the prediction", f"{predicted} of {count}", "10", predicted >= min(10, count)
 
 
@@ -60,6 +62,7 @@ def main():
     parser.add_argument("names", nargs="*", help="only pipelines whose names start so; or 'overhead'")
     parser.add_argument("--reports", action="store_true", help="print each report")
     options = parser.parse_args()
+    logging.getLogger("feedline").setLevel(logging.ERROR)  # the engine warns of some planted faults itself
     console, names, targets = Console(width=150), tuple(options.names or [""]), []
     show = print if options.reports else lambda report: None
     if results := [(each, accuracy.judge(each, show)) for each in PLANTED if each.name.startswith(names)]:

@@ -20,7 +20,7 @@ import psutil
 
 MOST_SAMPLES = 512
 _MOST_PROBES = 8192
-_SAMPLE_SECONDS, _PROBE_SECONDS, _SEARCH_SECONDS = 0.1, 0.008, 0.5
+_SAMPLE_SECONDS, _PROBE_SECONDS, _SEARCH_SECONDS = 0.1, 0.01, 0.5
 _REST_PER_CPU_SECOND = 200  # so that each sampler takes half a percent of one core at most
 
 BUSY, MEMORY = "share busy", "bytes"
