@@ -202,7 +202,8 @@ def test_no_process_outlives_the_trainer(ending, tmp_path):
         tmp_path,
         """
         import time, feedline as fl
-        for n in fl.Dataset.counter().map(lambda n: (time.sleep(0.01 if n < 5 else 600), n)[1], 2, executor="process"):
+        stall = lambda n: (time.sleep(0.01 if n < 5 else 600), n)[1]
+        for n in fl.Dataset.counter().map(stall, 2, executor="process"):
             print(flush=True) if n == 4 else None
         """,
     )

@@ -30,7 +30,7 @@ def reseed_global_generators() -> None:
 
 
 def reseed_generators_in(root: Any) -> None:
-    """Gives fresh entropy to every generator that can be reached from `root`, without entering libraries' code."""
+    """Gives fresh entropy to every generator that `root` reaches, without entering libraries' code."""
     generators = generator_types()
     seen, waiting = {id(root)}, [root]
     while waiting:
