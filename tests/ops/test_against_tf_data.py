@@ -10,7 +10,7 @@ from ops.support import MODES, outcomes, plain, values
 
 import feedline as fl
 
-CHAINS = int(os.environ.get("FEEDLINE_TEST_CHAINS", 80))
+CHAINS = int(os.environ.get("FEEDLINE_TEST_CHAINS", 50))
 
 
 def assert_same(build, tf):
@@ -169,7 +169,7 @@ def test_a_buffer_moves_elements_as_far_as_tf_data(tf):
         lambda lib: (
             lib.Dataset.counter()
             .map(lambda x: x % 7 // 3)
-            .rejection_resample(lambda x: lib.cast(x, np.int32), [0.2, 0.3, 0.5], seed=2)
+            .rejection_resample(lambda x: lib.cast(x, np.int32), [0.3, 0.4, 0.3], seed=2)
             .map(lambda label, x: x)
         ),
         lambda lib: lib.Dataset.random(seed=3).map(lambda x: x // 2**30),

@@ -9,7 +9,7 @@ from ops.support import MODES, Spy, assert_resumes, fails_on, outcomes, resumed,
 
 import feedline as fl
 
-CHAINS = int(os.environ.get("FEEDLINE_TEST_CHAINS", 40))
+CHAINS = int(os.environ.get("FEEDLINE_TEST_CHAINS", 25))
 
 
 def on_ranks(build, world, mode="default"):

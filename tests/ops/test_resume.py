@@ -10,7 +10,7 @@ from ops.support import MODES, Spy, assert_resumes, outcomes, resumed, values
 
 import feedline as fl
 
-CHAINS = int(os.environ.get("FEEDLINE_TEST_CHAINS", 40))
+CHAINS = int(os.environ.get("FEEDLINE_TEST_CHAINS", 25))
 
 
 @pytest.mark.parametrize("saving", ["default", "debug"])

@@ -146,7 +146,7 @@ class Padder(Stacker):
             out[np.arange(out.shape[1]) < shapes] = np.concatenate(filled)
         else:
             for row, array in enumerate(arrays):
-                out[row][tuple(slice(size) for size in array.shape)] = array
+                out[row, ...][tuple(slice(size) for size in array.shape)] = array
         return sys.modules["torch"].from_numpy(out) if ownership.is_tensor(values[0]) else out
 
     def _target(self, shapes: Array) -> list[int]:
