@@ -90,6 +90,16 @@ def test_a_function_that_holds_the_gil_moves_to_processes():
         wait_for_stage(iterator, lambda stage: stage["executor"] == "processes")
 
 
+def test_where_one_function_runs_says_nothing_about_another_on_the_same_source():
+    source = fl.Dataset.counter()
+    with iter(source.map(lambda n: spin(int(n))).with_options(fl.Options(cpu_budget=2))) as iterator:
+        wait_for_stage(iterator, lambda stage: stage["executor"] == "processes")
+    other = source.map(lambda n: len({"a", "b"}) + n).with_options(fl.Options(cpu_budget=2))
+    with iter(other) as iterator:
+        assert list(itertools.islice(iterator, 5000)) == list(range(2, 5002))
+        assert all(stage["executor"] != "processes" for stage in iterator.stats()["stages"])
+
+
 def test_shared_state_hash_and_what_cannot_be_pickled_stay_on_threads():
     seen, lock = [], threading.Lock()
 

@@ -45,6 +45,7 @@ class Compiled:
 
     programs: dict[tuple[int, int, Hashable], Program | Refusal] = field(default_factory=dict)
     rows_seen: int = 0
+    changes: int = 0  # times that a captured value had changed
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -98,6 +99,10 @@ class Fused(Transform):
             key[0] for key, found in list(self.compiled.programs.items()) if isinstance(found, Refusal)
         ]
         return any(isinstance(self.fused[index], Map) for index in refusals)
+
+    @property
+    def changes(self) -> int:
+        return self.compiled.changes
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "compiled"}
@@ -155,6 +160,7 @@ class Fused(Transform):
         if found is None or not found.holds():
             with compiled.lock:
                 if compiled.programs.get(key) is found:
+                    compiled.changes += found is not None
                     self._trace(chunk, key, turn)
                 found = compiled.programs.get(key)
         if isinstance(found, Program) and found.misses >= _MOST_MISSES:

@@ -11,7 +11,18 @@ from typing import Any
 from feedline.core.chunk import Chunk, make_tags
 from feedline.core.columns import Dense
 from feedline.core.counters import meter_in_use
-from feedline.core.node import Calling, Length, Node, Positions, Resume, Run, Transform, Unary, node_class
+from feedline.core.node import (
+    Calling,
+    Length,
+    Node,
+    Notes,
+    Positions,
+    Resume,
+    Run,
+    Transform,
+    Unary,
+    node_class,
+)
 from feedline.core.options import AUTOTUNE
 from feedline.ops.map import Executor, Map
 from feedline.ops.prefetch import Prefetch
@@ -105,6 +116,11 @@ class Work(Node):
     def memo(self) -> Any:
         """Of the one step, if its results are kept. It stays in this process, wherever the step runs."""
         return getattr(self.steps[0], "memo", None) if self.steps else None
+
+    @property
+    def changes(self) -> int:
+        """How often something that its functions captured was seen to change."""
+        return sum(getattr(node, "changes", 0) for node in self.operators)
 
     @cached_property
     def thread_safe(self) -> bool:
@@ -220,7 +236,7 @@ def _stage(step: Transform, source: Node | None) -> Node:
         any(node.unordered for node in maps),
         requested,
         pool=step.pool,
-        **beside(step),
+        **beside(step) | {"notes": _notes_for(work)},
     )
     return _joined(source, stage) if isinstance(source, Stage) and _can_join(source, stage) else stage
 
@@ -236,12 +252,20 @@ def _can_join(first: Stage, second: Stage) -> bool:
 
 
 def _joined(first: Stage, second: Stage) -> Stage:
+    work = first.work.changed(steps=first.work.steps + second.work.steps)
     return second.changed(
         input=first.input,
-        work=first.work.changed(steps=first.work.steps + second.work.steps),
+        work=work,
+        notes=_notes_for(work),
         workers=max(first.workers, second.workers),
         requested=first.requested or second.requested,
     )
+
+
+def _notes_for(work: Work) -> Notes:
+    """Pipelines may share operators. What is learned about a stage holds for exactly these ones."""
+    key = "stage", *[member.notes.token for member in work.members]
+    return work.members[-1].notes.setdefault(key, Notes())  # type: ignore[no-any-return]
 
 
 def _prefetched(prefetch: Prefetch, source: Node) -> Node:

@@ -21,7 +21,7 @@ from feedline.runtime.session import Session
 from feedline.runtime.tuner import MOST_WORKERS, THREAD_TASK_SECONDS, Tuner
 
 if TYPE_CHECKING:
-    from feedline.runtime.processes import Shipment
+    from feedline.runtime.processes import SharedFunctions, Shipment
 
 _log = logging.getLogger("feedline")
 _PROCESS_TASK_SECONDS = 0.025
@@ -36,7 +36,8 @@ class _Placement:
     in_processes: bool = False
     holds_gil: bool = False
     staying: str | None = None  # why it stays on threads
-    shipment: Shipment | None = None
+    # Not the whole shipment: it refers to the stage, and a cycle would hold this memory until a collection.
+    functions: SharedFunctions | None = None
 
 
 class LocalPool:
@@ -53,6 +54,8 @@ class LocalPool:
         needs_own_copies = stage.workers != 1 and not self._work.thread_safe
         if (stage.executor == "process" or needs_own_copies) and not self._placement.staying:
             self._use_processes(True)
+        elif self._placement.in_processes and (reason := _why_not_in_processes(self._work)):
+            self._stay(reason)  # it has changed since the last pass
 
     @property
     def name(self) -> str:
@@ -118,7 +121,8 @@ class LocalPool:
         with self._lock:
             if self._shipment is None or not all(proof.holds() for proof in self._proofs):
                 self._proofs = [prove(node.function) for node in self._work.functions]
-                self._shipment = self._placement.shipment = Shipment(self._work, self._placement.shipment)
+                self._shipment = Shipment(self._work, self._placement.functions)
+                self._placement.functions = self._shipment.functions
             return self._shipment
 
     def _consider_moving(self) -> None:

@@ -38,12 +38,12 @@ class WorkerDied(RuntimeError):
 class Shipment:
     """A stage's work, ready for any number of workers."""
 
-    def __init__(self, work: Work, earlier: Shipment | None) -> None:
+    def __init__(self, work: Work, earlier: SharedFunctions | None) -> None:
         package = portable.pack_work(work, same_host=True)
         self.work, self.digest, self.operators = work, package.digest, package.operators
         self.number, self.surroundings = next(_numbers), Surroundings.here()
         unchanged = earlier is not None and earlier.digest == self.digest
-        self.functions: _Shared = earlier.functions if earlier and unchanged else _Shared(package.functions)
+        self.functions = earlier if earlier and unchanged else SharedFunctions(package.functions, self.digest)
 
     def run(self, chunk: Chunk, turn: int) -> tuple[Chunk, float]:
         """A worker that dies is replaced. An element that keeps killing workers becomes an error."""
@@ -84,11 +84,11 @@ class Shipment:
         return portable.receive(reply)
 
 
-class _Shared:
+class SharedFunctions:
     """Pickled functions and their data, in memory that every worker maps."""
 
-    def __init__(self, pickled: Pickled) -> None:
-        self.memory = anonymous_memory()
+    def __init__(self, pickled: Pickled, digest: str) -> None:
+        self.memory, self.digest = anonymous_memory(), digest
         weakref.finalize(self, os.close, self.memory)
         self.sizes = write_all(self.memory, [pickled.payload, *pickled.buffers])
 

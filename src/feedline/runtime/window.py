@@ -70,6 +70,7 @@ class Window:
         self._threads = self._idle_threads = 0
         self._threaded = self._ended = self._cancelled = self._full = self._consumer_waits = False
         self._ticked = 0.0
+        self._changes = stage.work.changes
         self._work_seconds = 0.0
         self._delivered = (0, 0.0)  # the rows last given to the consumer, and when
         self._input_turn = threading.Lock()
@@ -272,6 +273,9 @@ class Window:
         return int(self._rows() * self._tuner.row_bytes)
 
     def _pull(self) -> Chunk | None:
+        if self._changes != (changes := self._stage.work.changes):
+            # The training loop edits what a function reads, so as little as possible is computed early.
+            self._changes, self._tuner.rows, self._tuner.tasks_each = changes, 1, 2
         return pull_groups(self._source, self._stage.work.fan_in, self._rows())
 
     def _enter(self, task: _Task, chunk: Chunk | None) -> None:
