@@ -43,6 +43,12 @@ def test_the_script_runs_unchanged_and_each_pipeline_gets_a_report(run, tmp_path
     assert sorted(path.name for path in tmp_path.glob("*.html")) == ["report-2.html", "report.html"]
 
 
+def test_ranks_do_not_write_over_each_other(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    run(TRAIN, "-o", "report.html")
+    assert (tmp_path / "report-rank1.html").exists() and not (tmp_path / "report.html").exists()
+
+
 def test_chosen_steps_are_counted_over_epochs(run, tmp_path):
     run(TRAIN, "--steps", "4:8", "--output", "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
