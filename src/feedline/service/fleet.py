@@ -32,7 +32,7 @@ _CENSUS_SECONDS = 1.0
 _LEAST_PATIENCE, _FIRST_PATIENCE = 1.0, 10.0
 _MOST_CRASHES = 3
 _QUIET_SECONDS = 2.0  # without workers, before it is logged
-# Ray ends a process that has not heard from the first machine for 60 s. The error has to come before that.
+# Ray ends a node, and the trainer on it, after 60 s without the first machine. The error has to come first.
 _SILENT_HEAD_SECONDS = 20.0
 
 

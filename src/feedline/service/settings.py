@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 import os
 import socket
 from typing import Any, NamedTuple
@@ -29,6 +28,7 @@ _DEFAULTS = {
     "RAY_ENABLE_AUTO_CONNECT": "0",
     # Functions travel as bytecode, which is the same in all patches of a Python version.
     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+    "RAY_py_gcs_connect_timeout_s": "12",
     # Signals belong to the training script.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
@@ -70,7 +70,8 @@ def as_address(host: str, port: int) -> str:
 
 
 def is_loopback(ip: str) -> bool:
-    return ipaddress.ip_address(ip).is_loopback
+    """For any other address, even 127.0.0.2, Ray listens on every interface."""
+    return ip in (LOOPBACK, "::1")
 
 
 def reach(address: str) -> tuple[str, str]:
