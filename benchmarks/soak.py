@@ -14,7 +14,6 @@ import io
 import json
 import random
 import shutil
-import statistics
 import sys
 import tempfile
 import threading
@@ -31,7 +30,7 @@ import feedline as fl
 EPOCHS = 3
 ROWS = 1200
 FEATURES = {"image": fl.io.FixedLenFeature([], bytes), "label": fl.io.FixedLenFeature([], np.int64)}
-# How far the last quarter's median may lie above the second quarter's. The first quarter is the warm-up.
+# How far the last quarter's level may lie above the second quarter's. The first quarter is the warm-up.
 ALLOWED_GROWTH = {"MB": 30, "worker MB": 30, "descriptors": 8, "threads": 4}
 
 
@@ -183,14 +182,15 @@ def resources():
     return {
         "MB": process.memory_info().rss / 1e6,
         "worker MB": max(workers, default=0) / 1e6,
-        "descriptors": process.num_fds(),
+        "descriptors": process.num_fds() - 2 * len(workers),  # each has a socket and shared memory
         "threads": process.num_threads(),
         "workers": len(workers),
     }
 
 
-def medians(samples):
-    return {name: statistics.median(sample[name] for sample in samples) for name in samples[0]}
+def levels(samples):
+    """The 90th percentiles: a median would miss a rise that each garbage collection takes back."""
+    return {name: np.percentile([sample[name] for sample in samples], 90) for name in samples[0]}
 
 
 @dataclasses.dataclass
@@ -220,7 +220,7 @@ class Soak:
                     shutil.rmtree(caches, ignore_errors=True)
                     self.datasets[name] = builders[name]()
                 self.one_pass(name)
-            figures = medians(self.samples[first:]) | self.counts
+            figures = levels(self.samples[first:]) | self.counts
             line = ", ".join(f"{value:,.0f} {name}" for name, value in figures.items())
             print(f"{time.monotonic() - started:4.0f} s: {line}", flush=True)
         stop.set()
@@ -237,7 +237,7 @@ class Soak:
 
     def is_flat(self):
         quarter = len(self.samples) // 4
-        early, late = medians(self.samples[quarter : 2 * quarter]), medians(self.samples[-quarter:])
+        early, late = levels(self.samples[quarter : 2 * quarter]), levels(self.samples[-quarter:])
         grown = [name for name, allowed in ALLOWED_GROWTH.items() if late[name] - early[name] > allowed]
         for name in ALLOWED_GROWTH:
             print(f"{name}: {early[name]:,.0f} to {late[name]:,.0f}, {'GROWN' if name in grown else 'flat'}")
