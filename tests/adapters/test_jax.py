@@ -67,7 +67,8 @@ def test_a_batch_is_shared_among_devices():
     script = """
 import jax, feedline as fl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-batches = iter(fl.Dataset.range(7).batch(4).to_jax(NamedSharding(Mesh(jax.devices(), "b"), PartitionSpec("b"))))
+sharding = NamedSharding(Mesh(jax.devices(), "b"), PartitionSpec("b"))
+batches = iter(fl.Dataset.range(7).batch(4).to_jax(sharding))
 print([(shard.device.id, shard.data.tolist()) for shard in next(batches).addressable_shards])
 try:
     next(batches)

@@ -70,6 +70,8 @@ FUNCTIONS = [
     lambda x: (x.mean(), x.mean(-1), x.std(0), x.var(ddof=1), x.min(), x.max(1), x.any(0), x.all()),
     lambda x: (x.argmax(), x.argmin(1), x.argmax(axis=2, keepdims=True), np.cbrt(x)),
     lambda x: (x * fl.random.uniform(), x + fl.random.integers(9, size=5), np.float32(2)),
+    lambda x: (np.nan_to_num(x), np.nan_to_num(x / x[0], nan=3, posinf=9), np.searchsorted(WEIGHTS, x)),
+    lambda x: (np.digitize(x / x[0], WEIGHTS), np.digitize(x, [1, 4], True), np.digitize(x, [4, 1])),
     in_place,
 ]
 

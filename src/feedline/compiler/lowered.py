@@ -64,7 +64,7 @@ class _OnTensors(Routine):
         for _, attribute, expected in self.guards.get(slot, ()):
             [value] = column.rows()
             if (
-                tensors.numpy_dtype(value) if attribute == "dtype" else getattr(value, attribute)
+                tensors.numpy_dtype(value) if attribute == "dtype" else getattr(value, attribute, None)
             ) != expected:
                 raise Mismatch(f"the {attribute} of a value is not what it is on the host")
 

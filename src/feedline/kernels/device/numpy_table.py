@@ -158,6 +158,22 @@ def _round(call: Call) -> Tensor | None:
     return call.first if call.dtype.kind in "iu" and decimals >= 0 else None
 
 
+def _nan_to_num(call: Call) -> Tensor | None:
+    if any(np.ndim(fill) for fill in call.settings.values()):
+        return None
+    return torch.nan_to_num(call.first, **call.settings) if call.dtype.kind == "f" else call.first
+
+
+def _bucket(call: Call, edges: Any, side: str) -> Tensor | None:
+    edges = np.asarray(edges)
+    dtype = np.result_type(edges, _dtype_of(call.first))
+    if dtype.kind not in "iuf" or dtype == np.uint64 or not (edges[:-1] <= edges[1:]).all():
+        return None
+    return torch.searchsorted(
+        call.working(edges, dtype), call.working(call.first, dtype).contiguous(), side=side
+    )
+
+
 def _astype(call: Call) -> Tensor | None:
     return call.result(call.first) if hasattr(torch, call.dtype.name) else None
 
@@ -298,6 +314,11 @@ TABLE: dict[str, Entry] = {
     "clip": _clip,
     "where": _where,
     "round": _round,
+    "nan_to_num": _nan_to_num,
+    "searchsorted": lambda call: _bucket(call, call.settings["a"], call.settings["side"]),
+    "digitize": lambda call: _bucket(
+        call, call.settings["bins"], "left" if call.settings.get("right") else "right"
+    ),
     "astype": _astype,
     "copy": lambda call: call.first,  # no step edits its operands
     **dict.fromkeys(
