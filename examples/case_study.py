@@ -1,0 +1,128 @@
+"""ResNet-50 on CIFAR-10: what each remedy for a slow input buys, beside tf.data's starting point.
+
+Run it from the repository's root, after `make bench` has installed the peers:
+
+    python -m examples.case_study [--cluster ADDRESS]
+
+With a GPU the step is ResNet-50's. With none it is a sleep, and the GPU remedies run for correctness only.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+
+import numpy as np
+import torch
+
+import feedline as fl
+from benchmarks.cluster import cluster
+from benchmarks.jobs import cifar, train
+from feedline.nn import Augment
+
+START = 2.1  # times the ideal epoch, in the walk-through that this follows
+HAS_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if HAS_GPU else "cpu"
+
+records, parse, clean, augment = cifar.feedline_parts()
+
+
+def dilate(image, label):
+    return fl.image.dilate(image, 3), label
+
+
+def blur(images, labels):
+    return fl.image.gaussian_blur(images, cifar.TAPS, sigma=cifar.SIGMA), labels
+
+
+def rescale(images, labels):
+    return fl.image.rescale(images, 1 / 255), labels
+
+
+def remedies(folder, address):
+    """Each pipeline, whether the model's head augments, and whether the remedy needs a GPU."""
+    parsed, size = records.map(parse), cifar.BATCH
+    prepared = parsed.map(dilate).snapshot(folder)
+    for _ in prepared.batch(size):
+        pass
+    dilated = prepared.repeat().batch(size)
+    first = records.repeat().map(parse).map(clean).batch(size).map(augment)
+    return {
+        "as first written": (first, False, False),
+        "dilation in data preparation": (dilated.map(blur).map(augment), False, False),
+        "... and the blur too": (parsed.map(clean).cache().repeat().batch(size).map(augment), False, False),
+        "augmentation at the model's head": (dilated.map(blur).map(rescale).to_device(DEVICE), True, True),
+        "blur on the GPU": (dilated.to_device(DEVICE).map(blur).map(rescale), True, True),
+        "on the GPU, no augmentation": (dilated.to_device(DEVICE).map(blur).map(rescale), False, True),
+        "auxiliary machine": (first.distribute(address), False, False),
+    }
+
+
+def seconds_per_step(batches, step, seconds):
+    """By a timer of its own, not the profiler's."""
+    return train.seconds_per_step(step, torch.cuda.synchronize if HAS_GPU else lambda: None, batches, seconds)
+
+
+def check_on_device(dataset, head):
+    """A GPU remedy's images, against the same work on the host."""
+    images, labels = next(iter(dataset))
+    expected, expected_labels = next(iter(records.map(parse).map(clean).batch(cifar.BATCH).map(rescale)))
+    np.testing.assert_allclose(images.cpu().numpy(), expected, atol=1.01 / 255)
+    np.testing.assert_array_equal(labels.cpu().numpy(), expected_labels)
+    assert head(images).shape == images.shape and not torch.equal(head(images), images)
+
+
+def run_steps(title, pipelines, step, seconds):
+    head = Augment(lambda x: fl.image.random_affine(x, degrees=cifar.DEGREES, zoom=cifar.ZOOM, flip=True))
+    print(f"\n{title}")
+    for name, (dataset, head_augments, needs_gpu) in pipelines.items():
+        if needs_gpu and not HAS_GPU:
+            check_on_device(dataset, head)
+            print(f"  {name:34} right on torch's CPU device; not timed")
+            continue
+        dataset = dataset.to_device(DEVICE) if HAS_GPU and not needs_gpu else dataset
+
+        def own_step(images, labels, head_augments=head_augments):
+            step(head(images) if head_augments else images, labels)
+
+        with iter(dataset) as batches:
+            seconds_per_step(batches, own_step, seconds)
+            fed = seconds_per_step(batches, own_step, seconds)
+            ideal = seconds_per_step(itertools.repeat(next(batches)), step, seconds / 4)
+        report = fl.diagnose(dataset, step=(lambda batch: own_step(*batch)) if HAS_GPU else ideal, seconds=1)
+        limit = report.bottleneck.label if report.input_bound else "the step"
+        print(
+            f"  {name:34} {fed / ideal:.3f}× ideal; diagnose: waits {report.input_wait:.0%}, limited by {limit}"
+        )
+
+
+def sleeping(seconds):
+    return lambda images, labels: time.sleep(seconds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--cluster", help="an auxiliary machine; by default, workers on this one")
+    address = parser.parse_args().cluster or cluster().grown_to(2)
+
+    peer = cifar.tf_data().as_numpy_iterator()
+    step = train.resnet_step()[0] if HAS_GPU else sleeping(seconds_per_step(peer, sleeping(0), 2) / START)
+
+    def peer_step(*batch):
+        step(*[torch.as_tensor(np.array(part), device=DEVICE) for part in batch])
+
+    ideal = seconds_per_step(itertools.repeat(next(peer)), peer_step, 1)
+    print(f"The step is {'ResNet-50' if HAS_GPU else 'a sleep'}, of {ideal * 1000:.0f} ms.")
+    print(f"  {'tf.data':34} {seconds_per_step(peer, peer_step, 3) / ideal:.3f}× ideal")
+    del peer
+
+    with tempfile.TemporaryDirectory() as folder:
+        pipelines = remedies(folder, address)
+        run_steps("Feedline, with that step:", pipelines, step, 2)
+        with iter(pipelines["as first written"][0]) as batches:
+            short = seconds_per_step(batches, sleeping(0), 2) / START
+        run_steps(f"With a sleep of {short * 1000:.1f} ms for a step:", pipelines, sleeping(short), 2)
+
+
+if __name__ == "__main__":
+    main()
