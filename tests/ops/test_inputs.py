@@ -93,6 +93,7 @@ def test_unproved_functions_run_as_in_a_loop():
 
 def test_a_huge_batch_size_means_everything():
     assert values(Dataset.range(3).shuffle(seed=0).map(abs).batch(2**62).map(np.sort)) == [[0, 1, 2]]
+    assert values(Dataset.range(3).batch(40).repeat(30)) == [[0, 1, 2]] * 30
 
 
 @pytest.mark.parametrize("join", [lambda a, b: a.concatenate(b), lambda a, b: b.concatenate(a)])

@@ -430,7 +430,7 @@ class Transform(Unary):
             return self.apply(self.input.counted_fetch(positions, turn), turn)
         end = self.input.length(scan=True)
         assert end is not None
-        size = int(min(size, end))  # a huge batch size is the usual way to ask for everything
+        size = int(min(size, end + 1))  # a huge batch size is the usual way to ask for everything
         short = (positions + 1) * size > end
         if len(positions) > 1 and short.any():
             places = [np.flatnonzero(~short), *np.flatnonzero(short)[:, None]]
