@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import secrets
 import signal
 import subprocess
@@ -21,8 +20,6 @@ _OWN_STORE_MB = 1024
 
 class Connection:
     def __init__(self, address: str) -> None:
-        # Ray ends a process that cannot reach the first machine for this long. The fleet raises an error.
-        os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", str(10**6))
         self.ray: Any = settings.import_ray()
         self._own_node: subprocess.Popen[str] | None = None
         self._is_ours = not self.ray.is_initialized()

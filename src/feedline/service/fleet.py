@@ -31,6 +31,7 @@ _TICK_SECONDS = 0.1
 _CENSUS_SECONDS = 1.0
 _LEAST_PATIENCE, _FIRST_PATIENCE = 1.0, 10.0
 _MOST_CRASHES = 3
+_CLOSING_SECONDS = 5.0
 _QUIET_SECONDS = 2.0  # without workers, before it is logged
 # Ray ends a node, and the trainer on it, after 60 s without the first machine. The error has to come first.
 _SILENT_HEAD_SECONDS = 20.0
@@ -112,8 +113,7 @@ class Fleet:
                 if self._closed.is_set():
                     return
                 self._closed.set()
-            if threading.current_thread() is not self._keeper:
-                self._keeper.join(_CENSUS_SECONDS)
+            self._keeper.join(_CENSUS_SECONDS)
             self.connection.close()
 
     def run(
@@ -245,7 +245,10 @@ class Fleet:
 
     def _close_if_head_is_gone(self) -> None:
         if (asked := self._asked_head) is not None and time.monotonic() - asked > _SILENT_HEAD_SECONDS:
-            self.close()
+            # If that machine is frozen, Ray's shutdown waits for it, and the error must not.
+            closing = threading.Thread(target=self.close, name="feedline-closing", daemon=True)
+            closing.start()
+            closing.join(_CLOSING_SECONDS)
 
     def _keep_roster(self) -> None:
         census_due = 0.0
