@@ -104,7 +104,7 @@ class _Walk:
                 self.charge(last, part, place)
                 above = [last]
         elif node.is_plumbing and not isinstance(node, Complete):
-            last = above[0]
+            last = above[0] if above else place.helps or place.within
         else:
             last = place.helps or self.new_operator(node, above, place)
         if last is not None:
