@@ -82,7 +82,7 @@ class Fleet:
         self._had_workers = time.monotonic()
         self._asked_head: float | None = None  # since when the first machine has owed an answer
         self._said_waiting = False
-        self._closed = threading.Event()
+        self._closed, self._disconnected = threading.Event(), threading.Event()
         self._keeper = threading.Thread(target=self._keep_roster, name="feedline-fleet", daemon=True)
         self._keeper.start()
         # After Ray's own handler, so that it runs before it.
@@ -110,11 +110,14 @@ class Fleet:
     def close(self) -> None:
         if self.process == os.getpid():
             with self._changed:
-                if self._closed.is_set():
-                    return
+                is_first = not self._closed.is_set()
                 self._closed.set()
+            if not is_first:
+                self._disconnected.wait(_CLOSING_SECONDS)
+                return
             self._keeper.join(_CENSUS_SECONDS)
             self.connection.close()
+            self._disconnected.set()
 
     def run(
         self, errand: Errand, call: Callable[[Hired], Sequence[Any]], prefer: Hired | None = None
@@ -245,7 +248,8 @@ class Fleet:
 
     def _close_if_head_is_gone(self) -> None:
         if (asked := self._asked_head) is not None and time.monotonic() - asked > _SILENT_HEAD_SECONDS:
-            # If that machine is frozen, Ray's shutdown waits for it, and the error must not.
+            # If that machine is frozen, Ray's shutdown waits for it, and neither the error nor the exit may.
+            atexit.unregister(self.ray.shutdown)
             closing = threading.Thread(target=self.close, name="feedline-closing", daemon=True)
             closing.start()
             closing.join(_CLOSING_SECONDS)
