@@ -318,6 +318,9 @@ def test_a_function_with_shared_state_stays_on_the_trainer(cluster, caplog):
         range(2, 102, 2)
     )
     assert "stays on the trainer" in caplog.text
+    seen.clear()
+    assert len(list(fl.Dataset.range(50).map(count, executor="process").distribute(cluster.address))) == 50
+    assert not seen
 
 
 def test_counters_come_back(cluster, plain_pictures):

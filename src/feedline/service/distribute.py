@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import field
 
-from feedline.core.node import Node, node_class
+from feedline.core.node import Node, node_class, rewrite
+from feedline.core.options import AUTOTUNE, Options
+from feedline.ops.interleave import Interleave
+from feedline.ops.map import Map
 from feedline.ops.prefetch import Prefetch
 from feedline.service.settings import Cluster, parse_address
 
@@ -20,6 +23,9 @@ class Distribute(Prefetch):
 
     def arguments(self) -> str:
         return repr(self.cluster.address)
+
+    def bound(self, options: Options) -> Node:
+        return self.input if options.debug else self.with_inputs([rewrite(self.input, _independent)])
 
     @property
     def indexable(self) -> bool:
@@ -42,6 +48,19 @@ class Distribute(Prefetch):
         from feedline.service.rules import in_remote_stages
 
         return in_remote_stages(self.input, self)
+
+
+def stays_home(node: Node) -> bool:
+    if not isinstance(node, Map) or node.executor == "process":
+        return False
+    return node.executor == "thread" or node.proof.stays_home is not None
+
+
+def _independent(node: Node) -> Node | None:
+    """`distribute` is the user's word that the functions above it treat each element by itself."""
+    if isinstance(node, Map | Interleave) and node.parallel is None and not stays_home(node):
+        return node.changed(parallel=AUTOTUNE, deterministic=True)
+    return None
 
 
 def distributed(node: Node, address: str, use_local: bool, timeout: float) -> Distribute:

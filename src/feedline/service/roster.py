@@ -116,6 +116,7 @@ class Roster:
             self._needed_at = now
         is_surplus = now > self._needed_at + (_SURPLUS_SECONDS if wanted else _IDLE_SECONDS)
         working = [each for each in shared + spare if not each.is_stuck(now)]
+        working.sort(key=lambda each: not each.is_ready)  # those still starting go first
         for each in shared[share:] + working[wanted:] * is_surplus + spare[spare_cores:] * bool(wanted):
             each.is_leaving = True
         leaving = [

@@ -8,7 +8,6 @@ from feedline.compiler.fused import Fused
 from feedline.compiler.stages import Fetch, Indices, Stage, Work, beside, outline, read_ahead
 from feedline.core import origins
 from feedline.core.node import Calling, Node, Notes, Transform, rewrite
-from feedline.core.options import AUTOTUNE
 from feedline.ops.batch import Batch
 from feedline.ops.interleave import Interleave
 from feedline.ops.map import Map
@@ -17,7 +16,7 @@ from feedline.ops.rank import Share
 from feedline.ops.repeat import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.service.crossing import Finish, Gather, Send
-from feedline.service.distribute import Distribute
+from feedline.service.distribute import Distribute, stays_home
 from feedline.service.pointers import ImagePointers, Pointers, PointingFunction, pointers_to
 from feedline.service.pool import PoolMaker
 from feedline.service.records import ReadRecords
@@ -33,27 +32,18 @@ _log = logging.getLogger("feedline")
 
 def read_on_workers(root: Node, cluster: Cluster) -> Node:
     """Files give pointers, and as much as can be is decided about those before they are read."""
-    return _pointed(rewrite(root, _independent), cluster)
+    return _pointed(rewrite(root, _without_local_settings), cluster)
 
 
-def _independent(node: Node) -> Node | None:
-    """`distribute` is the user's word that the functions above it treat each element by itself."""
+def _without_local_settings(node: Node) -> Node | None:
     if isinstance(node, Prefetch) and not isinstance(node, Distribute):
         return node.input
-    if isinstance(node, Map):
-        if _why_at_home(node):
-            return None
+    if isinstance(node, Map) and not stays_home(node):
         # What `autotune` keeps would be in one worker, and the element in another next time.
-        node = node.changed(memo=None, memo_budget=0, executor="auto")
-    if isinstance(node, Map | Interleave) and node.parallel is None:
-        return node.changed(parallel=AUTOTUNE, deterministic=True)
-    return node
-
-
-def _why_at_home(node: Node) -> str | None:
-    if not isinstance(node, Map) or node.executor == "process":
-        return None
-    return 'it has executor="thread"' if node.executor == "thread" else node.proof.stays_home
+        return node.changed(
+            memo=None, memo_budget=0, executor=node.executor if node.proof.stays_home else "auto"
+        )
+    return None
 
 
 def _pointed(node: Node, cluster: Cluster) -> Node:
@@ -82,7 +72,7 @@ def _ahead_of_maps(node: Node) -> Node:
     if not (node.picks_rows or isinstance(node, Repeat)):
         return node
     [source] = node.inputs
-    if not source.skippable or isinstance(source, Distribute) or _why_at_home(source):
+    if not source.skippable or isinstance(source, Distribute) or stays_home(source):
         return node
     # An element that comes again has a new key, and so other draws.
     if (
@@ -145,9 +135,7 @@ def _can_travel(step: Transform) -> bool:
             isinstance(part, Transform | FileSource) and not isinstance(part, Pointers) for part in parts
         )
         return is_worth_it and all(_can_travel(part) for part in parts if isinstance(part, Transform))
-    return (
-        step.pool is None and not isinstance(step, Share | Finish) and not any(map(_why_at_home, step.parts))
-    )
+    return step.pool is None and not isinstance(step, Share | Finish) and not any(map(stays_home, step.parts))
 
 
 def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) -> Node:
