@@ -49,7 +49,9 @@ def compare(case):
     """Our time, the best peer's name and time, and the median of the peer's time over ours."""
     for work in (case.ours, *case.peers.values()):
         work()
-    peer = min(case.peers, key=lambda name: seconds_each(case.peers[name]))
+    peer, *others = case.peers
+    if others:
+        peer = min(case.peers, key=lambda name: seconds_each(case.peers[name]))
     timing = (cpu_with_workers, TURN_SECONDS_WITH_WORKERS) if case.way == "processes" else ()
     pairs = [(seconds_each(case.ours, *timing), seconds_each(case.peers[peer])) for _ in range(PAIRS)]
     ours, theirs = map(statistics.median, zip(*pairs))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 import feedline as fl
 
 # A peer's loop over more elements than this only leaves the CPU's cache.
@@ -37,6 +39,11 @@ def one_pass(dataset, count):
     return call(lambda dataset: sum(1 for _ in dataset), dataset, count)
 
 
-def mapped(elements, function, repeats, batch_size, **how):
-    dataset = fl.Dataset.from_tensor_slices(elements).repeat(repeats).map(function, **how).batch(batch_size)
-    return one_pass(dataset, len(elements) * repeats)
+def repeated(elements, times):
+    """Done beforehand, since `Dataset.repeat` would add a copy of each element to the function's time."""
+    return np.concatenate([elements] * times)
+
+
+def mapped(elements, function, batch_size, **how):
+    dataset = fl.Dataset.from_tensor_slices(elements).map(function, **how).batch(batch_size)
+    return one_pass(dataset, len(elements))

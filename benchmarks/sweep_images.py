@@ -13,7 +13,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 import feedline as fl
 from benchmarks import inputs
-from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass
+from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass, repeated
 
 # Batch size, height, width, channels and dtype.
 SHAPES = [
@@ -192,7 +192,7 @@ def decode_cases():
             peers = {name: loop(decoder, files) for name, decoder in decoders.items()}
             yield Case(*row, "one", call(decode, files[0]), peers)
             yield Case(*row, "batch", call(decode, files, count), peers)
-            yield Case(*row, "pipeline", mapped(files, decode, 4, count), peers)
+            yield Case(*row, "pipeline", mapped(repeated(files, 4), decode, count), peers)
 
 
 def cases():
@@ -201,15 +201,15 @@ def cases():
     for count, *form in SHAPES:
         images = pictures(count, *form)
         shape = f"{'×'.join(map(str, images.shape))} {images.dtype}"
-        repeats = max(1, PASS_BYTES // images.nbytes)
+        many = repeated(images, max(1, PASS_BYTES // images.nbytes))
         for name, ours, peers in functions(*form):
             singly = {peer: call(function, images[0]) for peer, function in peers.items()}
             batched = {peer: loop(function, images, np.array) for peer, function in peers.items()}
             yield Case(name, shape, "one", call(ours, images[0]), singly)
             yield Case(name, shape, "batch", call(ours, images, count), batched)
-            yield Case(name, shape, "pipeline", mapped(images, ours, repeats, count), batched)
+            yield Case(name, shape, "pipeline", mapped(many, ours, count), batched)
             if name in IN_PROCESSES and form[2] == 4:
-                work = mapped(images, ours, 8 * repeats, count, num_parallel_calls=2, executor="process")
+                work = mapped(repeated(many, 4), ours, count, num_parallel_calls=2, executor="process")
                 yield Case(name, shape, "processes", work, batched)
         yield from mixing_cases(images, shape)
     yield from decode_cases()

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import feedline as fl
 from benchmarks import inputs
-from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass
+from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass, repeated
 
 TINY_FILES = 10_000
 PASS_RECORDS, PASS_BYTES = 1024, 16 << 20
@@ -49,7 +49,7 @@ def three_ways(row, record, count, ours, theirs):
     yield Case(*row, "one", call(ours, record), {"TensorFlow": call(graph, one)})
     yield Case(*row, "batch", call(ours, records, count), {"TensorFlow": call(graph, batch, count)})
     peers = {"tf.data": one_pass(pipeline, count * repeats)}
-    yield Case(*row, "pipeline", mapped(records, ours, repeats, count), peers)
+    yield Case(*row, "pipeline", mapped(repeated(records, repeats), ours, count), peers)
 
 
 def example_cases(shape, count, values, is_ragged, folder):
@@ -122,7 +122,7 @@ def raw_cases(count, data):
 
     yield Case(*row, "one", call(ours, data), {"NumPy": call(copied, data)})
     yield Case(*row, "batch", call(ours, records, count), peers)
-    yield Case(*row, "pipeline", mapped(records, ours, 4, count), peers)
+    yield Case(*row, "pipeline", mapped(repeated(records, 4), ours, count), peers)
 
 
 def read(path):
@@ -133,7 +133,7 @@ def read(path):
 def read_cases(shape, paths):
     peers = {"open().read()": loop(read, paths)}
     yield Case("read_file", shape, "one", loop(fl.io.read_file, paths), peers)
-    yield Case("read_file", shape, "pipeline", mapped(np.array(paths, object), fl.io.read_file, 1, 64), peers)
+    yield Case("read_file", shape, "pipeline", mapped(np.array(paths, object), fl.io.read_file, 64), peers)
 
 
 def file_cases(book, folder):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -170,7 +169,6 @@ def _results(
     """A column to fill, and the address of each row."""
     if is_dense:
         array = output(out, (count, *shapes[0]), dtype)
-        step = math.prod(shapes[0]) * dtype.itemsize
-        return Dense(array), pictures.address(array) + step * np.arange(count)
+        return Dense(array), pictures.row_addresses(array)
     arrays = [buffers.empty(shape, dtype) for shape in shapes]
     return Objects(arrays), np.array([pictures.address(array) for array in arrays], np.int64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
@@ -152,7 +153,9 @@ def for_channels(name: str, values: tuple[float, ...], channels: int) -> tuple[f
 
 
 def pixel(name: str, values: tuple[float, ...], channels: int, dtype: np.dtype[Any]) -> Array:
-    return np.array([storable(name, value, dtype) for value in for_channels(name, values, channels)])
+    for value in values:
+        _check_fits(name, value, dtype)
+    return np.array(for_channels(name, values, channels), dtype)
 
 
 def label(mask_fill: Any) -> float | None:
@@ -180,6 +183,12 @@ def fill(value: Any, fill_value: Any, choices: tuple[str, ...]) -> None:
 
 def storable(name: str, value: float, dtype: np.dtype[Any]) -> Array:
     """`value` as an array of no axes, if `dtype` can hold it."""
+    _check_fits(name, value, dtype)
+    return np.array(value, dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _check_fits(name: str, value: float, dtype: np.dtype[Any]) -> None:
     if dtype.kind == "f":
         fits = not math.isfinite(value) or abs(value) <= float(np.finfo(dtype).max)
     else:
@@ -187,4 +196,3 @@ def storable(name: str, value: float, dtype: np.dtype[Any]) -> Array:
         fits = low <= value <= high and value == int(value)
     if not fits:
         raise ValueError(f"{name}={value!r} does not fit in {dtype}")
-    return np.array(value, dtype)

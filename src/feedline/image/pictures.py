@@ -59,11 +59,13 @@ class Arrays(Pictures):
     @property
     def table(self) -> Array:
         arrays = self._arrays
+        if len(arrays) == 1:
+            return np.array([(address(arrays[0]), *self.sizes[0].tolist())], np.int64)
         table = np.empty((len(arrays), 3), np.int64)
         if isinstance(arrays, list):
             table[:, 0] = [address(array) for array in arrays]
         else:
-            table[:, 0] = address(arrays) + arrays[0].nbytes * np.arange(len(arrays))
+            table[:, 0] = row_addresses(arrays)
         table[:, 1:] = self.sizes
         return table
 
@@ -73,3 +75,9 @@ class Arrays(Pictures):
 
 def address(array: Array) -> int:
     return array.ctypes.data
+
+
+def row_addresses(array: Array) -> Array:
+    """Of a C-contiguous array that has rows."""
+    start, step = address(array), array.nbytes // len(array)
+    return np.arange(start, start + array.nbytes, step) if step else np.full(len(array), start)

@@ -105,6 +105,11 @@ class Chain:
 
     def frames(self, sizes: Array, keys: list[Keys]) -> Array:
         """The frames of images of these `(height, width)`."""
+        if len(sizes) and not any(self.random) and (len(sizes) == 1 or (sizes == sizes[0]).all()):
+            return _fixed_frame(self, *sizes[0].tolist()).repeat(len(sizes), axis=0)
+        return self._work_out_frames(sizes, keys)
+
+    def _work_out_frames(self, sizes: Array, keys: list[Keys]) -> Array:
         if not sizes.all():
             raise ValueError("the image has no pixels")
         frames, remaining = np.zeros((len(sizes), 2, FIELDS), np.int64), iter(keys)
@@ -115,6 +120,12 @@ class Chain:
             extents = frames[:, :, EXTENT]
             checks.pixels(*extents[extents.prod(axis=1, dtype=np.float64).argmax()].tolist())
         return frames
+
+
+@functools.lru_cache(maxsize=1024)
+def _fixed_frame(chain: Chain, height: int, width: int) -> Array:
+    """Working a frame out takes longer than cropping a small image does."""
+    return chain._work_out_frames(np.array([[height, width]]), [])
 
 
 def settle(frames: Array) -> None:

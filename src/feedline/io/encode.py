@@ -61,6 +61,11 @@ def _entry_head(name: str, size: int) -> bytes:
 def _feature_list(steps: Iterable[Any]) -> bytes:
     if isinstance(steps, bytes | str):
         raise TypeError(f"a sequence is a list or an array of steps, not {type(steps).__name__}")
+    if type(steps) is np.ndarray and steps.dtype == np.float32 and steps.ndim and steps.size:
+        # Floats have one size, so all steps start alike.
+        data, size = steps.astype("<f4", copy=False).tobytes(), steps[0].nbytes
+        head = _field(_FIELD_1, _feature(steps[0]))[:-size]
+        return head + head.join([data[at : at + size] for at in range(0, len(data), size)])
     return b"".join([_field(_FIELD_1, _feature(step)) for step in steps])
 
 

@@ -15,7 +15,7 @@ from feedline.core.errors import DataError
 from feedline.core.primitive import Params, Primitive
 from feedline.io.batches import Batches, holds_batches, run_on_bytes
 from feedline.io.features import numpy_dtype
-from feedline.io.files import open_file
+from feedline.io.files import is_url, open_file
 
 
 def decode_raw(
@@ -113,7 +113,9 @@ def _run_read_file(column: Column) -> Bytes:
 def _read(name: Any) -> bytes:
     if not isinstance(name, str | bytes | os.PathLike):
         raise TypeError(f"read_file takes one path or URL, not {type(name).__name__}")
-    with open_file(os.fsdecode(name)) as file:
+    path = os.fsdecode(name)
+    # Setting up a buffer takes longer than reading a small file does.
+    with open_file(path) if is_url(path) else open(path, "rb", buffering=0) as file:
         return file.read()
 
 

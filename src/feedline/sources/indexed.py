@@ -122,7 +122,7 @@ class SpanSource(IndexedFileSource):
         number = self.file_numbers[path]
         for spans, base in self.cut(path, offset or 0):
             done = 0
-            for block in self.decode(spans, np.broadcast_to(np.int64(number), len(spans))):
+            for block in self.decode(spans, np.full(len(spans), number)):
                 yield block._replace(offset=base + int(spans.starts[done]))
                 done += block.size
 
