@@ -102,7 +102,8 @@ def compare(name):
     shares = sorted(tuned[0] / fixed[0] for tuned, fixed in pairs)
     share, (tuned, fixed) = statistics.median(shares), pairs[-1]
     print(
-        f"{name:14} {share:4.0%} ({shares[0]:.0%}–{shares[-1]:.0%}) of the grid's best{' MISSED' * (share < 0.9)}: "
+        f"{name:14} {share:4.0%} ({shares[0]:.0%}–{shares[-1]:.0%}) of the grid's best"
+        f"{' MISSED' * (share < 0.9)}: "
         f"{tuned[0]:.0f}/s with {tuned[1]}, against {fixed[0]:.0f}/s with {fixed[1]}",
         flush=True,
     )

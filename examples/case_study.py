@@ -91,9 +91,7 @@ def run_steps(title, pipelines, step, seconds):
             ideal = seconds_per_step(itertools.repeat(next(batches)), step, seconds / 4)
         report = fl.diagnose(dataset, step=(lambda batch: own_step(*batch)) if HAS_GPU else ideal, seconds=1)
         limit = report.bottleneck.label if report.input_bound else "the step"
-        print(
-            f"  {name:34} {fed / ideal:.3f}× ideal; diagnose: waits {report.input_wait:.0%}, limited by {limit}"
-        )
+        print(f"  {name:34} {fed / ideal:.3f}× ideal; waits {report.input_wait:.0%}, limited by {limit}")
 
 
 def sleeping(seconds):

@@ -240,7 +240,7 @@ class Dataset(Pipeline):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """`block_length` elements in turn from `cycle_length` (16) of the datasets that `map_func` returns."""
+        """`block_length` elements in turn from `cycle_length` (16) of the datasets that `map_func` gives."""
         cycle = tunable("cycle_length", cycle_length)
         node = Interleave(
             self._node,
@@ -588,7 +588,7 @@ class Dataset(Pipeline):
         return TorchLoader(self)
 
     def to_jax(self, sharding: Any = None, *, prefetch: int = 1) -> JaxLoader:
-        """A loader of JAX arrays, sent `prefetch` batches ahead to a device, a `Sharding`, or one per leaf."""
+        """A loader of JAX arrays, sent `prefetch` batches ahead to a device, a `Sharding` or one per leaf."""
         require("jax", "to_jax")
         from feedline.adapters.jax import JaxLoader
 

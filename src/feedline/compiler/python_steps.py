@@ -137,7 +137,7 @@ def _convert(record: Record, function: Any, first: Any, /, *others: Any, **setti
 
 
 def _as_cast(function: Any, value: Any, dtype: Any = None, *others: Any, **settings: Any) -> Any:
-    """`np.array([a, b], np.float32)` and `np.float32(a)` on columns. Integer types also check for overflow."""
+    """`np.array([a, b], np.float32)` and `np.float32(a)` on columns. Integer types would check ranges."""
     is_scalar_type = isinstance(function, type) and issubclass(function, np.floating)
     dtype = function if is_scalar_type else dtype
     if not (is_scalar_type or function is np.array) or others or settings:

@@ -236,7 +236,9 @@ def _stage(step: Transform, source: Node | None) -> Node:
         any(node.unordered for node in maps),
         requested,
         pool=step.pool,
-        **beside(step) | {"notes": _notes_for(work)},
+        site=step.site,
+        number=step.number,
+        notes=_notes_for(work),
     )
     return _joined(source, stage) if isinstance(source, Stage) and _can_join(source, stage) else stage
 

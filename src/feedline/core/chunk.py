@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,9 +109,6 @@ class Chunk:
         """The same elements, sharing memory with nothing else."""
         return Chunk(tree.map_leaves(_writable, self.data), self.tags, self.members, self.failed, self.mark)
 
-    def layout(self) -> Hashable:
-        return tree.outline(self.data, _signature)
-
 
 def make_tags(keys: NDArray[Any], origins: NDArray[Any] | int) -> Tags:
     tags = np.empty((len(keys), 2), np.uint64)
@@ -190,10 +187,6 @@ def _writable(column: Column) -> Column:
     if isinstance(column, Objects) or (type(column) is Ragged and not column.values.flags.carray):
         return Objects([ownership.writable(row) for row in column.rows()])
     return column
-
-
-def _signature(column: Column) -> Hashable:
-    return column.signature
 
 
 def _rekey(tags: Tags, seed: int | Keys) -> Tags:

@@ -71,8 +71,8 @@ class ElementScope(Scope):
         results = []
         token = current_scope.set(self)
         try:
-            for self.row, element in enumerate(self.chunk.rows()):
-                self.calls = 0
+            for row, element in enumerate(self.chunk.rows()):
+                self.row, self.calls = row, 0
                 try:
                     results.append(element if type(element) is Failure else function(element))
                 except Exception as error:

@@ -370,7 +370,7 @@ class Calling(Unary):
     """A node that calls a user's function."""
 
     function: Callable[..., Any]
-    proof: Proof = field(default=Proof(), kw_only=True)  # noqa: RUF009
+    proof: Proof = field(default=Proof(), kw_only=True)
 
     # The function returns a dataset, so the proof lets it build one.
     makes_datasets: ClassVar[bool] = False

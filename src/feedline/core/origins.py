@@ -15,7 +15,7 @@ _lock = threading.Lock()
 
 
 def first_record(files: str | tuple[str, ...]) -> int:
-    """The origin of record 0 of a file, or of file 0 in a tuple of one-record files. Add to it for later ones."""
+    """The origin of record 0 of a file, or of file 0 in a tuple of one-record files. Later ones follow."""
     with _lock:
         if files not in _numbers:
             _numbers[files] = len(_entries)

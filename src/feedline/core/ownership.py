@@ -46,7 +46,7 @@ def readable(value: Any) -> Any:
 
 
 def shared(value: Any) -> Any:
-    """What a pure function returned. It may be something that the function captured, or hold an array twice."""
+    """What a pure function returned. It may be something that it captured, or hold an array twice."""
     kind = type(value)
     if kind in IMMUTABLE:
         return value

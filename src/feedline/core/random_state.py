@@ -71,6 +71,6 @@ def _reseed(generator: Any) -> None:
         generator = generator.bit_generator
     if isinstance(generator, np.random.BitGenerator):
         # Unlike `.state`, this holds the seed sequence that `spawn` draws from.
-        generator.__setstate__(type(generator)().__getstate__())
+        generator.__setstate__(type(generator)().__getstate__())  # type: ignore[attr-defined]
     else:
         generator.seed()

@@ -95,7 +95,7 @@ class DatasetIterator:
         return {"elements": elements, "waited": self.waited, "skipped": skipped, "stages": stages}
 
     def close(self) -> None:
-        """Stops the workers and closes the files. It happens by itself when the iterator ends or is dropped."""
+        """Stops the workers and closes the files. It also happens when the iterator ends or is dropped."""
         self._finished = True
         self._place = self._place[0] - len(self._rows), self._place[1]
         self._rows = []
@@ -175,7 +175,7 @@ class DatasetIterator:
         self._cursor = cursor = NodeCursor(session, self.plan, self._place)
         self._process, self._opened_at, self._advice_due = os.getpid(), time.perf_counter(), _ADVICE_SECONDS
         buffers.start_reuse(session.memory_budget // 8)
-        # It also runs at exit: a thread inside a native library can abort an interpreter that is shutting down.
+        # It also runs at exit: a thread inside a native library can abort the interpreter's shutdown.
         self._stop = weakref.finalize(self, _stop, cursor, session, self._process)
         return cursor
 

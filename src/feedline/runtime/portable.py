@@ -23,7 +23,7 @@ from feedline.runtime.pickling import Pickled, dump, load
 
 @dataclass(frozen=True, eq=False)
 class Package:
-    """The functions with all that they captured, apart from the operators, whose seeds change in each pass."""
+    """The functions with all they captured, apart from the operators, whose seeds change in each pass."""
 
     functions: Pickled
     digest: str  # of `functions`: a worker that has them already does not need them again
