@@ -57,6 +57,8 @@ def joined_node(
     address: str, host: str | None, cpus: int, store_bytes: int | None, name: str | None = None
 ) -> Iterator[Running]:
     address, own_ip = settings.reach(address)
+    if host is not None:
+        _check_free(host, 0)
     _log_in(address)
     with _node(host or own_ip, cpus, store_bytes, head=False, gcs_address=address, node_name=name) as running:
         yield running
@@ -120,9 +122,13 @@ def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def _try_listening(ip: str, port: int) -> None:
+    socket.create_server((ip, port), family=socket.AF_INET6 if ":" in ip else socket.AF_INET).close()
+
+
 def _check_free(host: str, port: int) -> None:
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        _try_listening(host, port)
     except OSError as error:
         raise OSError(
             f"cannot listen on {settings.as_address(host, port)}: {os.strerror(error.errno or 0)}. --host "
@@ -131,13 +137,16 @@ def _check_free(host: str, port: int) -> None:
 
 
 @contextlib.contextmanager
-def _port_block() -> Iterator[range]:
+def _port_block(ip: str) -> Iterator[range]:
     """A block is taken by binding its first port, which the system frees however the process ends."""
     for number in range(settings.MOST_NODES):
         first = settings.FIRST_NODE_PORT + number * settings.PORTS_PER_NODE
         with socket.socket() as claim:
             try:
                 claim.bind((settings.LOOPBACK, first))
+                # The agents of a node that was killed keep their ports for a while.
+                for port in range(first + 1, first + 1 + len(_FIXED_PORTS + _AGENT_PORTS)):
+                    _try_listening(ip, port)
             except OSError:
                 continue
             yield range(first, first + settings.PORTS_PER_NODE)
@@ -178,7 +187,7 @@ def _node(ip: str, cpus: int, store_bytes: int | None, head: bool, **particular:
             """With no dashboard, that process only reports usage."""
 
     fixed = _FIXED_PORTS if get_dashboard_dependency_error() else _FIXED_PORTS + _AGENT_PORTS
-    with _port_block() as ports:
+    with _port_block(ip) as ports:
         with _without_cloud_lookup() as for_workers:
             params = RayParams(
                 node_ip_address=ip,
