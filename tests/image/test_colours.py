@@ -139,3 +139,11 @@ def test_float16_is_the_rounded_float32():
 def test_rescale_equals_numpy():
     image = noise((17, 5, 3))
     assert_same(fl.image.rescale(image, 1 / 127.5, -1), image.astype(np.float32) * (1 / 127.5) + -1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("shape", [(1, 1, 3), (3, 5, 4), (4, 4, 3), (3, 7, 5, 4), (2, 9, 11, 3), (5, 7, 1)])
+def test_one_grey_channel_is_the_first_of_several(shape, dtype):
+    values = np.random.default_rng(0).random(shape)
+    images = (values * 256 if dtype == np.uint8 else values * 2 - 0.5).astype(dtype)
+    assert_same(fl.image.grayscale(images, channels=1), fl.image.grayscale(images)[..., :1])

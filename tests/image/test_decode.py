@@ -181,3 +181,20 @@ def test_a_batch_of_files_becomes_a_batch_of_images():
     assert fl.image.resize(mixed, (8, 8)).shape == (7, 8, 8, 3)
     with pytest.raises(fl.DataError, match="row 2 of the batch"):
         fl.image.decode([*files[:2], files[0][:-100], *files[2:]])
+
+
+def test_jpegs_decoded_to_one_channel_equal_pillow():
+    images = [noise((2, 3)), photo(37, 53), noise((64, 17)), photo(900, 801), noise((1, 1, 3)), photo(9, 40)]
+    files = [encoded(image, "JPEG", exif=exif(turn)) for image in images for turn in (1, 6)]
+    expected = [with_pillow(data, "L") for data in files]
+    for grey, wanted in zip(fl.image.decode(files, channels=1), expected, strict=True):
+        assert_same(grey, wanted)
+
+    def thumbnail(image):
+        return fl.image.center_crop(fl.image.resize(image, (12, 14)), 9)
+
+    fused = fl.Dataset.from_tensor_slices(files).map(
+        lambda data: thumbnail(fl.image.decode(data, channels=1))
+    )
+    for grey, wanted in zip(fused, expected, strict=True):
+        assert_same(grey, thumbnail(wanted))

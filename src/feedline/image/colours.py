@@ -77,6 +77,9 @@ def _color_jitter(batch: Batch, intervals: tuple[Interval, ...], p: float) -> No
 
 
 def _grayscale(batch: Batch, single: bool, p: float = 1) -> None:
+    if single and isinstance(batch.images, np.ndarray):
+        kernels("colour", batch.images).to_one_channel(batch.images, batch.out)
+        return
     chosen = p > batch.uniform(1).T if p < 1 else np.ones((len(batch.images), 1), np.bool_)
     whole = batch.with_own_outputs() if single else batch
     adjust(whole, np.where(chosen, SATURATION, NOTHING), np.zeros(chosen.shape))

@@ -12,6 +12,7 @@ from feedline.core.errors import DataError
 from feedline.image import checks, formats, orientation
 from feedline.image.pictures import Arrays, Pictures, address
 from feedline.image.steps import Chain, Decoding
+from feedline.kernels.cpu import colour
 from feedline.kernels.cpu.jpeg import decoder, headers
 from feedline.kernels.cpu.scratch import scratch
 from feedline.kernels.frames import EXTENT, LENGTH, OFFSET, RESIZED, START
@@ -38,9 +39,9 @@ def opened(column: Column, options: Decoding) -> Iterator[tuple[Array, Pictures]
     checks.pixels(largest[headers.HEIGHT].item(), largest[headers.WIDTH].item(), DataError)
     if not options.orient:
         table[:, headers.ORIENTATION] = 1
-    is_ours = (statuses == headers.DECODABLE) & _wants_rgb(options)
+    is_ours = (statuses == headers.DECODABLE) & (_wants_rgb(options) or _wants_grey(options))
     if is_ours.any():
-        yield np.flatnonzero(is_ours), _Jpegs(files.values, table[is_ours])
+        yield np.flatnonzero(is_ours), _Jpegs(files.values, table[is_ours], options.channels or 3)
     if not is_ours.all():
         yield from _through_pillow(files, table, np.flatnonzero(~is_ours), options)
 
@@ -58,6 +59,10 @@ def plain_jpegs(data: list[bytes], options: Decoding) -> list[int]:
 
 def _wants_rgb(options: Decoding) -> bool:
     return options.channels == 3 and options.depth != 16 and not options.indices
+
+
+def _wants_grey(options: Decoding) -> bool:
+    return options.channels == 1 and _wants_rgb(options._replace(channels=3))
 
 
 def as_bytes(value: Any) -> bytes:
@@ -101,14 +106,17 @@ def _through_pillow(
 
 
 class _Jpegs(Pictures):
-    channels, dtype = 3, np.dtype(np.uint8)
+    dtype = np.dtype(np.uint8)
 
-    def __init__(self, data: Array, table: Array) -> None:
+    def __init__(self, data: Array, table: Array, channels: int) -> None:
+        self.channels = channels
         self._data, self._table, self._turns = data, table, table[:, headers.ORIENTATION]
         stored = table[:, headers.HEIGHT : headers.WIDTH + 1]
         self.sizes = np.where(orientation.swaps_axes(self._turns)[:, None], stored[:, ::-1], stored)
 
     def decode_to(self, targets: Array) -> bool:
+        if self.channels == 1:
+            return False
         self._decode(slice(None), np.concatenate([np.zeros_like(self.sizes), self.sizes], axis=1), targets)
         return True
 
@@ -124,6 +132,10 @@ class _Jpegs(Pictures):
             pixels = scratch("decoded", int(starts[last - 1] + sizes[last - 1] - starts[first]))
             sources[some, 0] = addresses = starts[some] + (address(pixels) - starts[first])
             self._decode(some, boxes[some], addresses)
+            if self.channels == 1:
+                greys = scratch("greys", len(pixels) // 3)
+                colour.to_one_channel(pixels.reshape(1, 1, -1, 3), greys)
+                sources[some, 0] = address(greys) + (starts[some] - starts[first]) // 3
             yield some, sources[some], moved[some]
             first = last
 

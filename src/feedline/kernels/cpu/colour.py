@@ -85,6 +85,37 @@ def _kernel(dtype: np.dtype[Any], channels: int) -> Callable[..., None]:
     return adjust_colours
 
 
+def to_one_channel(images: Array, out: Array) -> None:
+    """The first channel that `adjust` would give at a saturation of 0, without making the others."""
+    channels, pixels, count = images.shape[3], images.reshape(-1), out.size
+    if channels == 1:
+        out[...] = images
+    elif count < _PIXELS:
+        lumas = np.empty(_PIXELS, out.dtype)
+        _luma_kernel(images.dtype, channels)(np.resize(pixels, _PIXELS * channels), lumas)
+        out.flat = lumas[:count]
+    else:
+        _luma_kernel(images.dtype, channels)(pixels, out.reshape(-1))
+
+
+@functools.cache
+def _luma_kernel(dtype: np.dtype[Any], channels: int) -> Callable[..., None]:
+    in_bytes = dtype == np.uint8
+
+    @kernel(reads(dtype), writes(dtype), variant=f"{dtype}_{channels}")
+    def lumas(source: Array, target: Array) -> None:
+        for vector in range((len(target) + _PIXELS - 1) // _PIXELS):
+            at = min(vector * _PIXELS, len(target) - _PIXELS)
+            planes = simd.load_planes(source, at * channels, _PIXELS, channels)
+            colour = _floats(planes[0], planes[1], planes[2])
+            luma = _luma(colour, in_bytes)
+            if not in_bytes:
+                luma = _blend(colour[0], luma, np.float32(0), 1)
+            simd.store(target, at, simd.convert(luma, target))
+
+    return lumas
+
+
 @inline
 def _floats(red: Vector, green: Vector, blue: Vector) -> Colour:
     return simd.convert(red, np.float32), simd.convert(green, np.float32), simd.convert(blue, np.float32)

@@ -51,6 +51,14 @@ def _cutting_kernel(unit: int) -> Callable[..., None]:
             target = simd.array_at(targets[image], height * width * size, np.uint8)
             _find_sources(down, fill, source_row, rows)
             _find_sources(across, fill, size, columns)
+            if across[LENGTH] != across[RESIZED] and size == unit:
+                # A frame that resizes does not pad, so every pixel has a source.
+                for y in range(height):
+                    start, place = simd.item(rows, y), y * width * unit
+                    for x in range(width):
+                        values = simd.load(source, start + simd.item(columns, x), unit)
+                        simd.store(target, place + x * unit, values)
+                continue
             # The columns that lie side by side in the source too.
             first, last = max(0, -across[OFFSET]), min(width, across[LENGTH] - across[OFFSET])
             if across[LENGTH] != across[RESIZED] or (last - first) * size < _COPIED:
