@@ -17,7 +17,7 @@ test: $(VENV)/.has-test
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 demo: $(DEMO_VENV)/.has-demo
 	@$(DEMO_VENV)/bin/python examples/demo.py $${DATA:+-- "$$DATA"}
