@@ -93,7 +93,7 @@ def to_one_channel(images: Array, out: Array) -> None:
     elif count < _PIXELS:
         lumas = np.empty(_PIXELS, out.dtype)
         _luma_kernel(images.dtype, channels)(np.resize(pixels, _PIXELS * channels), lumas)
-        out.flat = lumas[:count]
+        out.flat[:] = lumas[:count]
     else:
         _luma_kernel(images.dtype, channels)(pixels, out.reshape(-1))
 
@@ -110,7 +110,7 @@ def _luma_kernel(dtype: np.dtype[Any], channels: int) -> Callable[..., None]:
             colour = _floats(planes[0], planes[1], planes[2])
             luma = _luma(colour, in_bytes)
             if not in_bytes:
-                luma = _blend(colour[0], luma, np.float32(0), 1)
+                luma = _blend(colour[0], luma, 0, 1)
             simd.store(target, at, simd.convert(luma, target))
 
     return lumas
