@@ -11,7 +11,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from engine.support import assert_same_stream, outcomes, run_script, start_script
+from engine.support import assert_same_stream, exact, outcomes, run_script, start_script
 from PIL import Image, ImageFile
 
 import feedline as fl
@@ -320,3 +320,15 @@ def test_a_mapped_file_that_is_replaced_or_deleted_reads_as_it_does_in_the_train
     assert list(dataset) == [2, 2]
     (tmp_path / "table.npy").unlink()
     assert list(dataset) == [2, 2]
+
+
+def test_one_stage_serves_every_turn_of_a_repeat():
+    source = fl.Dataset.range(7).shuffle().map(lambda n: (time.time(), n + fl.random.uniform())[1], 3)
+    dataset = source.repeat(4).batch(5).with_options(fl.Options(seed=1))
+    expected = assert_same_stream(dataset)
+    assert "\n  repeat(4)" in dataset.explain()
+    dataset.set_epoch(0)
+    first, resumed = iter(dataset), iter(dataset)
+    next(first), next(first)
+    resumed.load_state_dict(first.state_dict())
+    assert exact(list(resumed)) == exact(expected[2:])

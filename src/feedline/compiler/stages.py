@@ -26,6 +26,7 @@ from feedline.core.node import (
 from feedline.core.options import AUTOTUNE
 from feedline.ops.map import Executor, Map
 from feedline.ops.prefetch import Prefetch
+from feedline.ops.repeat import Repeat
 
 
 @node_class
@@ -199,7 +200,7 @@ def in_stages(root: Node, hands_over: bool) -> Node:
 def _staged(node: Node) -> Node:
     if node.is_staged:
         return node
-    if node.seekable and (node.pure or _all_parallel(node)):
+    if (node.seekable and (node.pure or _all_parallel(node))) or _repeats_one_parallel_map(node):
         if not any(map(_is_requested, node.walk())) and node.pure and not _has_work(node):
             return node
         return _stage(Fetch(Indices(node, **beside(node)), node, **beside(node)), None)
@@ -297,6 +298,18 @@ def _is_requested(node: Node) -> bool:
 def _all_parallel(node: Node) -> bool:
     """A shuffle by position of unproved maps that may all run in parallel."""
     return node.fetches_input and all(part.reads_ahead for part in node.walk() if part.has_effects)
+
+
+def _repeats_one_parallel_map(node: Node) -> bool:
+    """Fetching from below the `repeat` keeps the workers busy from one turn into the next."""
+    if not isinstance(node, Repeat) or not isinstance(source := node.input, Map) or source.pool is not None:
+        return False
+    is_parallel = source.has_effects and source.reads_ahead
+    return is_parallel and source.input.pure and source.input.seekable and not _has_work_in_maps(source.input)
+
+
+def _has_work_in_maps(node: Node) -> bool:
+    return any(isinstance(part, Transform) for part in node.walk())
 
 
 def _has_work(node: Node) -> bool:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from feedline.runtime.processes import SharedFunctions, Shipment
 
 _log = logging.getLogger("feedline")
-_PROCESS_TASK_SECONDS = 0.025
+_PROCESS_TASK_SECONDS = 0.06
 _TRIAL_SECONDS = 1.5  # in processes, before they are compared with threads
 _LOOK_SECONDS = 2.0  # between looks at the GIL
 

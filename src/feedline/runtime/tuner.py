@@ -17,7 +17,7 @@ _TASK_BYTES = 8 << 20
 # A chunk holds no more than the consumer uses in this time, so little is computed long before it is needed.
 _PACE_SECONDS = 0.05
 # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
-_MOST_WAITING_ROWS = 512
+_MOST_WAITING_ROWS = 1024
 _SHORTEST_PERIOD = 0.05
 _STARVED = 0.02  # the share of its time for which the consumer may wait
 _LARGEST_STEP = 4.0
