@@ -19,3 +19,8 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and every test process has to give a test the same name."""
+    return argname if isinstance(val, bytes) and len(val) > 16 else None
