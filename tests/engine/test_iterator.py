@@ -190,11 +190,12 @@ def test_ctrl_c_ends_a_script_that_waits_for_input(tmp_path):
         assert script.wait(30) == -signal.SIGINT
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="reads Linux's accounts of memory")
 def test_huge_elements_stay_within_the_memory_budget(tmp_path):
     output = run_script(
         tmp_path,
         """
-        import resource, time, numpy as np, psutil, feedline as fl
+        import time, numpy as np, psutil, feedline as fl
         def load(n):
             time.sleep(0.05)
             return np.full(50_000_000, n, np.uint8)
@@ -202,7 +203,8 @@ def test_huge_elements_stay_within_the_memory_budget(tmp_path):
         base = psutil.Process().memory_info().rss
         for n, element in enumerate(dataset.with_options(fl.Options(memory_budget=512 << 20))):
             time.sleep(0.5 * (n % 10 == 9))
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - base)
+        # getrusage would include the peak of the process that started this one.
+        print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024 - base)
         """,
     )
     assert int(output) < 512 << 20

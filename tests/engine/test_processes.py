@@ -211,10 +211,10 @@ def test_no_process_outlives_the_trainer(ending, tmp_path):
     trainer = start_script(
         tmp_path,
         """
-        import time, feedline as fl
-        stall = lambda n: (time.sleep(0.01 if n < 5 else 600), n)[1]
-        for n in fl.Dataset.counter().map(stall, 2, executor="process"):
-            print(flush=True) if n == 4 else None
+        import signal, time, feedline as fl
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for _ in fl.Dataset.counter().map(lambda n: time.sleep(600 * (n > 0)), 2, executor="process"):
+            print(flush=True)
         """,
     )
     trainer.stdout.readline()

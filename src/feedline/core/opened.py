@@ -28,8 +28,11 @@ def watch_opened_files() -> None:
         f"{cache_folder('indexes')}{os.sep}",
     )
 
+    # The hook outlives this module's globals when the interpreter shuts down.
+    events, listening = _EVENTS, witness.current_witness
+
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or witness.current_witness.get() is None or current_scope.get(None) is None:
+        if event not in events or listening.get() is None or current_scope.get(None) is None:
             return
         name = "." if arguments[0] is None else arguments[0]
         if isinstance(name, int) or (event == "open" and arguments[2] & os.O_ACCMODE == os.O_WRONLY):
