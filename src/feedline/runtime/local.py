@@ -138,7 +138,12 @@ class LocalPool:
         from feedline.runtime.pickling import NotPortable
         from feedline.runtime.processes import WorkerDied
 
-        if not _runs_per_element(self._work) or not (_gil_is_held() or self._tuner.fails_to_scale):
+        is_suspect = _runs_per_element(self._work) and self._threads_leave_cores_idle()
+        if (
+            not is_suspect
+            or not (_gil_is_held() or self._tuner.fails_to_scale)
+            or not self._threads_leave_cores_idle()
+        ):
             self._next_look = time.perf_counter() + (0.1 if self._tuner.is_settling else _LOOK_SECONDS)
             return
         self._placement.holds_gil = True
@@ -157,11 +162,15 @@ class LocalPool:
         self._trial = max(rate, self._tuner.rate), time.perf_counter() + _TRIAL_SECONDS
         self._use_processes(True)
 
+    def _threads_leave_cores_idle(self) -> bool:
+        """Where they do not, a thread wakes late for want of a core, which says nothing about the GIL."""
+        return not self._tuner.is_settling and self._tuner.cores_used < 0.7 * self._session.cores
+
     def _judge_trial(self, rate_on_threads: float) -> None:
         tuner = self._tuner
         if not tuner.is_settling:
             self._trial = None
-            if tuner.is_starved and tuner.rate < 0.8 * rate_on_threads:
+            if tuner.is_starved and tuner.rate < 0.9 * rate_on_threads:
                 self._stay("processes were measured to be slower")
 
     def _use_processes(self, wanted: bool) -> None:
