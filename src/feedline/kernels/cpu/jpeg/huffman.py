@@ -180,7 +180,7 @@ def _past(reader: Reader, taken: int) -> Reader:
 
 @inline
 def _cut(bits: int, up: int, down: int) -> Any:
-    return np.int64(simd.item(_VALUES, _shifted_down(bits << (up & 63) | _MARK, down)))
+    return np.int64(simd.item(_VALUES, _shifted_down(bits << (up & 63) | _MARK, down)))  # type: ignore[arg-type]
 
 
 @inline
@@ -233,13 +233,13 @@ def read_ac(
                 simd.put(blocks, block + simd.item(_REACHED_PLACES, reached), last)
             reader, position = _past(reader, taken), reached
             continue
-        length, size, run = _fields(_symbol(tables, table, bits))  # type: ignore[assignment]
-        reader = _past(reader, length + size)  # type: ignore[arg-type]
+        length, size, run = _fields(_symbol(tables, table, bits))
+        reader = _past(reader, length + size)
         if not size and run != 15:
             return reader, length > 0
         position += run + 1
         if position > 63:
             return reader, False
         if keeps:
-            simd.put(blocks, block + simd.item(PLACES, position), _value(bits, length, size))  # type: ignore[arg-type]
+            simd.put(blocks, block + simd.item(PLACES, position), _value(bits, length, size))
     return reader, True
