@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.compiler.operations import NUMPY, TRACED
+from feedline.compiler.operations import NUMPY, filled
 from feedline.compiler.program import Program
 from feedline.compiler.routine import Mismatch, Routine, Setting, Slots, Step
 from feedline.compiler.tracer import BadExample, trace
@@ -35,8 +35,8 @@ def run_step(step: Step, values: Sequence[Any], params: Params) -> list[Any]:
     if step.primitive is NUMPY and any(map(ownership.is_tensor, values)):
         from feedline.kernels.device.numpy_table import Call
 
-        operation, remaining = params["operation"], iter(values)
-        operands = [next(remaining) if operand is TRACED else operand for operand in params["operands"]]
+        operation = params["operation"]
+        operands = filled(params["operands"], values)
         if (
             result := Call(operation.name, operation.on_element, operands, operation.settings).run()
         ) is not None:

@@ -62,22 +62,24 @@ class Operation:
         return replace(self, settings=settings)
 
 
-def _run(*columns: Column, operation: Operation, operands: tuple[Any, ...], contiguous: bool) -> Column:
-    def filled(values: Sequence[Any]) -> list[Any]:
-        remaining = iter(values)
-        return [next(remaining) if operand is TRACED else operand for operand in operands]
+def filled(operands: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """The operands, with `values` in the places of the traced ones."""
+    remaining = iter(values)
+    return [next(remaining) if operand is TRACED else operand for operand in operands]
 
+
+def _run(*columns: Column, operation: Operation, operands: tuple[Any, ...], contiguous: bool) -> Column:
     arrays = [c.array for c in columns if isinstance(c, Dense) and c.array.dtype.kind in REAL_KINDS]
     if len(arrays) == len(columns):
         lifted = [Lifted(buffers.contiguous(array) if contiguous else array) for array in arrays]
-        if (result := operation.on_column(*filled(lifted), **operation.settings)) is not None:
+        if (result := operation.on_column(*filled(operands, lifted), **operation.settings)) is not None:
             return Dense(result)
     results = []
     for row in zip(*[column.rows() for column in columns]):
         if not all(map(ownership.is_numeric, row)):
             raise TypeError("a value is not an array, as it was when the function was traced")
         row = ownership.readable(row) if contiguous else row
-        results.append(ownership.shared(operation.on_element(*filled(row), **operation.settings)))
+        results.append(ownership.shared(operation.on_element(*filled(operands, row), **operation.settings)))
     return column_of(results)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.compiler.bind import proof_of
-from feedline.compiler.operations import EXACT, NUMPY, REAL_KINDS, TRACED, Operation, Untraceable
+from feedline.compiler.operations import EXACT, NUMPY, REAL_KINDS, TRACED, Operation, Untraceable, filled
 from feedline.compiler.program import Program
 from feedline.compiler.python_steps import RESULT_TYPES, is_python, primitive_named, recording
 from feedline.compiler.routine import Constant, Guard, RandomCall, Step
@@ -227,8 +227,7 @@ class _Tracer(Scope):
         template, _ = _as_they_are_now([template, getattr(function, "keywords", None)])
 
         def on_row(*values: Any) -> Any:
-            remaining = iter(values)
-            return function(*[next(remaining) if argument is TRACED else argument for argument in template])
+            return function(*filled(template, values))
 
         example = _on_example(on_row, *[value.example for value in traced])
         is_array = isinstance(example, np.ndarray)
