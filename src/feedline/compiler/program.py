@@ -21,7 +21,7 @@ from feedline.core.function import Proof
 from feedline.core.node import Node, Spread
 
 # Intermediate results of about this size stay in the CPU's cache, and make Python's share small.
-_TILE_BYTES = 2 << 20
+_TILE_BYTES = 6 << 20
 _RECALLED_TILE_BYTES = 32 << 20
 _SHARE_SECONDS = 0.0005  # the least work that is worth handing to another thread
 

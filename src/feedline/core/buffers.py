@@ -69,6 +69,7 @@ def _claim(size: int) -> NDArray[np.uint8]:
         if size <= len(block) <= size + size // 4 and _idle.pop(name, None) is not None:
             return block
     # JAX on the CPU takes an array without copying it only if it starts on such a boundary.
+    size += size // 16  # so that it also fits the next one, if sizes vary
     block = np.empty(size + _ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % _ALIGNMENT :][:size]
 

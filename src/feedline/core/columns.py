@@ -7,7 +7,7 @@ marked read-only, and NumPy passes that mark on to views, so it is copied only i
 from __future__ import annotations
 
 import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -23,7 +23,9 @@ Selection = slice | NDArray[np.intp]
 NUMERIC_KINDS = "biufc"
 
 
-class Column(ABC):
+class Column:
+    """Abstract, but not an `ABC`, whose `isinstance` is slow."""
+
     __slots__ = ()
 
     @abstractmethod

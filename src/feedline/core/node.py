@@ -50,8 +50,8 @@ class Cursor(Protocol):
 
     position: int
 
-    def pull(self, limit: int = MOST_ROWS) -> Chunk | None:
-        """Between one and `limit` rows, or None at the end.
+    def pull(self, limit: int = MOST_ROWS, want: int | None = None) -> Chunk | None:
+        """Between one and `limit` rows, or None at the end. `want` is the count that suits best, if less.
 
         Unproved functions run for as many rows as are asked for, so ask a serial node only for what
         will be used.

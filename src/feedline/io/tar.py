@@ -27,8 +27,12 @@ def read_samples(path: str, offset: int, compression: Declared) -> Iterator[Span
             data = window.data
             starts, stops = np.empty((2, len(data) // tar.BLOCK + 1), np.int64)
             count, end, follows, reach = tar.find_samples(data, name_room, key_room, starts, stops)
-            if count:
-                yield Spans(Bytes(data, starts[:count], stops[:count]), window.offset)
+            if given := window.portion(stops[:count]):
+                yield Spans(Bytes(data, starts[:given], stops[:given]), window.offset)
+            if given < count:
+                window.go_to(window.offset + int(starts[given]))
+                needed = 0
+                continue
             at_start, needed = window.offset == 0 and reach <= tar.BLOCK, reach - end
             if follows == tar.BAD and at_start:
                 raise DataError(f"not a tar file: it starts with {data[:12].tobytes()!r}")

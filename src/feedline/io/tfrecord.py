@@ -50,6 +50,8 @@ def read_blocks(path: str, offset: int = 0) -> Iterator[RecordBlock]:
         while True:
             window.fill(frame_size + framing.HEADER)
             offsets, frame_size, lost = _find_frames(window.data, window.offset)
+            if (count := window.portion(offsets[1:])) < len(offsets) - 1:
+                offsets, frame_size, lost = _Frames(offsets[: count + 1])
             if len(offsets) > 1:
                 records, damaged = checked_records(Bytes(window.data, offsets[:-1], offsets[1:]))
                 yield RecordBlock(records, window.offset, damaged)

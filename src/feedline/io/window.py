@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +13,7 @@ from numpy.typing import NDArray
 from feedline.core import buffers
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
+from feedline.core.node import MOST_ROWS
 from feedline.io.files import read_into
 
 # Protocol buffers end here too.
@@ -18,6 +22,24 @@ LARGEST_RECORD = (1 << 31) - 1
 _FIRST_BLOCK = 1 << 16
 _LARGEST_BLOCK = 1 << 22
 _GROWTH = 4
+# Between these sizes, a block is cut to the records that the consumer wants, and a batch needs no joining.
+_FITTED_BLOCKS = 1 << 19, 1 << 25
+
+_wanted_records: ContextVar[int] = ContextVar("feedline_wanted_records", default=0)
+Block = TypeVar("Block")
+
+
+def sized_for(wanted: Callable[[], int], blocks: Iterator[Block]) -> Iterator[Block]:
+    """The same records. A window that `blocks` reads through learns how many are wanted each time."""
+    while True:
+        token = _wanted_records.set(wanted())
+        try:
+            block = next(blocks, None)
+        finally:
+            _wanted_records.reset(token)
+        if block is None:
+            return
+        yield block
 
 
 class Spans(NamedTuple):
@@ -37,6 +59,8 @@ class Window:
         self.failure: DataError | None = None  # why the stream ended early, right after `data`
         self._stream = stream
         self._size = _FIRST_BLOCK
+        self._records = self._record_bytes = 0  # of all that `portion` has seen
+        self._fitted_to = 0
 
     @property
     def is_last(self) -> bool:
@@ -45,7 +69,7 @@ class Window:
     def fill(self, needed: int = LARGEST_RECORD) -> None:
         """Adds to `data`. Room for a record of `needed` bytes grows only as its data really arrives."""
         filled = len(self.data)
-        size = max(self._size, min(needed, _GROWTH * filled), filled + _FIRST_BLOCK)
+        size = max(self._next_size(), min(needed, _GROWTH * filled), filled + _FIRST_BLOCK)
         block = buffers.empty((size,), np.uint8)
         block[:filled] = self.data
         try:
@@ -55,6 +79,22 @@ class Window:
             self.failure = failure
         self.data, self.ended = block[:filled], filled < size
         self._size = min(_GROWTH * self._size, _LARGEST_BLOCK)
+
+    def portion(self, ends: NDArray[np.int64]) -> int:
+        """How many to give now of the records in `data` that end here. The rest starts the next block."""
+        count = len(ends) if self.ended or not self._fitted_to else min(len(ends), self._fitted_to)
+        if count:
+            self._records += count
+            self._record_bytes += int(ends[count - 1])
+        return count
+
+    def _next_size(self) -> int:
+        wanted = _wanted_records.get()
+        # Records vary in size, and reading a few too many costs less than joining two blocks.
+        size = int((wanted + math.sqrt(wanted)) * self._record_bytes / max(1, self._records))
+        fits = _FITTED_BLOCKS[0] <= size <= _FITTED_BLOCKS[1] and wanted < MOST_ROWS
+        self._fitted_to = wanted * fits
+        return size if fits else self._size
 
     def go_to(self, offset: int) -> None:
         """Moves forward."""

@@ -73,13 +73,13 @@ class NodeCursor:
 
     # As a cursor.
 
-    def pull(self, limit: int = MOST_ROWS) -> Chunk | None:
+    def pull(self, limit: int = MOST_ROWS, want: int | None = None) -> Chunk | None:
         if self._cancelled:
             raise Cancelled
         if self.options.debug:
             limit = 1
         if not self._held:
-            if (chunk := self._produce(limit)) is None:
+            if (chunk := self._produce(min(limit, want or limit))) is None:
                 return None
             self._held.append(chunk)
         chunk, offset = self._held[-1], self._offset

@@ -14,6 +14,10 @@ MOST_WORKERS = 512
 THREAD_TASK_SECONDS = 0.004
 _FIRST_WORKERS = 4  # until it is known how large the results are
 _TASK_BYTES = 8 << 20
+# Python runs with cold caches between kernels, so a chunk's fixed cost is a millisecond or more. Work that
+# only computes gets chunks up to so many times as large, once they are a small share of all that was done.
+_LONG_RUN_FACTOR = 4
+_SHARE_OF_RUN = 1 / 16
 # A chunk holds no more than the consumer uses in this time, so little is computed long before it is needed.
 _PACE_SECONDS = 0.05
 # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
@@ -47,6 +51,7 @@ class Tuner:
         self.most_rows = max(1, (_MOST_WAITING_ROWS if may_wait else MOST_ROWS) // fan_in)
         self.task_seconds = THREAD_TASK_SECONDS
         self.task_bytes = _TASK_BYTES
+        self.long_run_factor = 1 if may_wait else _LONG_RUN_FACTOR
         self.free_seconds = 0.0  # of work that a chunk may hold however slow the consumer is
         self.workers = workers or min(self.most_workers, _FIRST_WORKERS)
         self.rows = 1
@@ -57,6 +62,7 @@ class Tuner:
         self.rate = self.cores_used = 0.0
         self.is_starved = False  # the consumer waited, with the workers busy
         self.is_settling = True
+        self._worked = 0.0  # seconds, in this pass
         self._period: _Period | None = None
         self._trial: tuple[int, float] | None = None  # the workers and their rate before the last change
         self._step, self._looks_down = _LARGEST_STEP, False
@@ -76,7 +82,7 @@ class Tuner:
     def restart(self, most_workers: int | None = None, task_seconds: float | None = None) -> None:
         """A new pass begins, or the work moves to another kind of pool. What was learned stays."""
         self._period = self._trial = None
-        self.is_settling = True
+        self.is_settling, self._worked = True, 0.0
         self.task_seconds = task_seconds or self.task_seconds
         if most_workers is not None:
             self.most_workers = self.fixed or most_workers
@@ -86,6 +92,7 @@ class Tuner:
         rows, wall = max(1, rows), end - start
         self.row_seconds = _smoothed(self.row_seconds, wall / rows, rows >= self.rows)
         self.row_bytes = max(size / rows, 0.8 * self.row_bytes)
+        self._worked += wall
         self._choose_rows(rows)
         period = self._period
         if period is None or start < period.start:  # it tells nothing about the present settings
@@ -112,13 +119,15 @@ class Tuner:
         self.consumer_seconds = _smoothed(self.consumer_seconds, away / max(1, rows), True)
 
     def _choose_rows(self, done: int) -> None:
+        earned = _SHARE_OF_RUN * self._worked / self.workers / self.task_seconds
+        factor = min(max(1.0, earned), self.long_run_factor)
         wanted = min(
-            self.task_seconds / max(self.row_seconds, 1e-9),
+            factor * self.task_seconds / max(self.row_seconds, 1e-9),
             max(
                 _PACE_SECONDS / max(self.consumer_seconds, 1e-9),
                 self.free_seconds / max(self.row_seconds, 1e-9),
             ),
-            self.task_bytes / max(self.row_bytes, 1),
+            factor * self.task_bytes / max(self.row_bytes, 1),
         )
         self.rows = int(max(1, min(wanted, self.most_rows, max(self.rows, 8 * done))))
 

@@ -29,6 +29,7 @@ _INLINE_SECONDS = 0.003
 _SMALL_CHUNK_BYTES = 1 << 14
 # The rows of one task are downloaded together, so a task has to outlast a round trip to get more than one.
 _REMOTE_TASK_SECONDS = 0.2
+_ROOMY_BYTES = 256 << 20  # of memory budget for each core
 
 
 class Source(Cursor, Protocol):
@@ -368,5 +369,7 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         tuner.restart(task_seconds=_REMOTE_TASK_SECONDS if is_remote else None)
         # A slow consumer would otherwise get single rows from a mere reader, and hand single rows on.
         tuner.free_seconds = 0.0005 * (stage.pure and not work.steps)
+        if not work.steps or stage.pool or session.memory_budget < _ROOMY_BYTES * session.cores:
+            tuner.long_run_factor = 1
         learned = stage.notes[key] = _Learned(tuner)
     return learned

@@ -20,6 +20,7 @@ from feedline.core.errors import DataError
 from feedline.core.failure import Failure
 from feedline.core.node import START, Calling, Cursor, Node, Notes, Pipeline, Resume, Run, node_class
 from feedline.core.options import AUTOTUNE, Options
+from feedline.io import window
 from feedline.io.files import expand, expand_braces, file_size, is_url, map_over_files, open_file
 from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
@@ -87,7 +88,7 @@ class FileSource(Node):
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
                 following, place = following + 1, START
             source = opened.popleft()
-            while (chunk := source.pull()) is not None:
+            while (chunk := source.pull(want=None if self.read_ahead else run.want)) is not None:
                 chunk.tags[:, KEY] = np.arange(position, position + len(chunk))
                 position += len(chunk)
                 yield chunk.with_mark((number, (source.position - len(chunk), chunk.mark)))
@@ -107,7 +108,7 @@ class _File(Node):
     def stream(self, run: Run) -> Iterator[Chunk]:
         record, origin = run.start, origins.first_record(self.path)
         try:
-            for block in self.source.read(self.path, run.mark):
+            for block in window.sized_for(lambda: run.want, self.source.read(self.path, run.mark)):
                 chunk = Chunk(block.data, source_tags(record, block.size, origin + record), mark=block.offset)
                 record += block.size
                 yield with_errors(chunk, block.errors, self.source)

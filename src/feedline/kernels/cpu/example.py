@@ -14,10 +14,14 @@ plane of the output and the stops in a second.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.kernels.cpu import helpers
 from feedline.kernels.cpu.jit import inline, kernel, reads, writes
+from feedline.kernels.cpu.simd import item, put
 from feedline.kernels.cpu.spans import (
     INT,
     Span,
@@ -62,7 +66,8 @@ COLUMNS = 7
 KEY, KEY_SIZE, KIND, COUNT, PLACE, DEFAULT, SHORTEST = range(COLUMNS)
 
 # What the parser notes for each feature: its message in this record, and the feature that last came next.
-_START, _STOP, _SUCCESSOR = range(3)
+_NOTES = 3
+_START, _STOP, _SUCCESSOR = range(_NOTES)
 FIRST_NOTES = MISSING, MISSING, 0
 # As _START: the value is in the output already.
 _STORED = -2
@@ -75,6 +80,7 @@ NOWHERE = -1
 _FIELD_1, _FIELD_2 = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
 _ONE_FLOAT = int.from_bytes(bytes([FLOAT << 3 | DELIMITED, 6, _FIELD_1, 4]), "little")
 _NO_INTEGERS = int.from_bytes(bytes([INT64 << 3 | DELIMITED, 2, _FIELD_1, 0]), "little")
+_LONGEST_USUAL_ENTRY = 64
 _TOP_BITS = 0x8080808080808080 - (1 << 64)
 _HASH_FACTOR = 0x9E3779B97F4A7C15 - (1 << 64)
 
@@ -178,6 +184,36 @@ def _read_plain_scalar(data: Span, at: int, stop: int, kind: int, out: Span, to:
     return False
 
 
+@helpers.inline
+def _read_usual_run(
+    data: Span, at: int, end: int, previous: int, schema: Any, out: Span, row: int, block_rows: int
+) -> tuple[int, int]:
+    """Reads entries for as long as they are single numbers, in the order that the last record had.
+
+    Gives where it stopped, and the last feature read. This tight loop does nearly all the work on a table.
+    """
+    table, constants, notes = schema
+    last_start = min(end - 1, data[1] - _LONGEST_USUAL_ENTRY)
+    while at <= last_start:
+        slot = item(notes, previous * _NOTES + _SUCCESSOR)
+        key_size, kind = item(table, slot * COLUMNS + KEY_SIZE), item(table, slot * COLUMNS + KIND)
+        head, message = load32(data, at), at + key_size + 6
+        stop = at + 2 + (head >> 8 & 0x7F)
+        if key_size > 32 or stop > end or head & 0xFFFF80FF != _FIELD_1 * 0x10001 + (key_size << 24):
+            break
+        wrong = low_bits(
+            peek_differences(data, at + 4, constants, item(table, slot * COLUMNS + KEY)), key_size
+        )
+        wrong |= (load32(data, message - 2) & 0xFFFF) ^ (_FIELD_2 + (stop - message << 8))
+        wrong |= item(table, slot * COLUMNS + COUNT) ^ 1
+        to = item(table, slot * COLUMNS + PLACE) * block_rows + row * (4 if kind == FLOAT else 8)
+        if wrong or not _read_plain_scalar(data, message, stop, kind, out, to):
+            break
+        put(notes, slot * _NOTES + _START, _STORED)
+        at, previous = stop, slot
+    return at, previous
+
+
 @inline
 def _next_entry(data: Span, at: int, stop: int) -> tuple[int, int, int, int, int]:
     """Where the key and the message of the map entry at `at` start and end, and where the entry ends.
@@ -265,7 +301,7 @@ def parse_records(
     bits = trailing_zeros(len(buckets))
     # Rows of the table are unsigned, which spares Numba's check for negative indices.
     previous = np.uint32(0)
-    in_order = False
+    in_order, schema = False, (table, constants, notes)
     for row in range(len(starts)):
         # First find the messages. The last entry with a key wins, and only that one has to be valid.
         end, stop = starts[row], stops[row]
@@ -276,6 +312,13 @@ def parse_records(
             if tag != field << 3 | DELIMITED:
                 continue
             while at < end:
+                if in_order:
+                    at, last = _read_usual_run(
+                        data, at, end, np.int64(previous), schema, out, row, block_rows
+                    )
+                    previous = np.uint32(last)
+                    if at == end:
+                        break
                 key, key_stop, message, message_stop, at = _next_entry(data, at, end)
                 if at == MALFORMED:
                     return row, NOWHERE, NO_KIND, MALFORMED
