@@ -12,7 +12,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from feedline.core.arguments import optional_number, whole_number
+from feedline.core.arguments import in_fixed_order, optional_number, whole_number
 from feedline.dataset import Dataset
 from feedline.io.compression import declared
 from feedline.io.fixed import Layout
@@ -187,12 +187,14 @@ class CsvDataset(Dataset):
         for name, mark in (("delimiter", delimiter), ("decimal", decimal), ("quote", quote)):
             if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in "\0\r\n"):
                 raise ValueError(f"{name} must be one ASCII character, not {mark!r}")
+        if isinstance(names, set | frozenset):
+            raise TypeError("names must be a list in the order of the columns, not a set")
         filenames, first = _with_first_files(filenames)
         form = csv.CsvFormat(
             Dialect(encoding_named(encoding), True, delimiter, quote),
             None if names is None else tuple(names),
             optional_number("skip_rows", skip_rows, 0),
-            (na_values,) if isinstance(na_values, str) else tuple(map(str, na_values)),
+            (na_values,) if isinstance(na_values, str) else tuple(map(str, in_fixed_order(na_values))),
             decimal,
         ).settled(first, tables.Choices.of(columns, dtypes, defaults))
         rows = over_files(filenames, CsvRows((), dialect=form.dialect, form=form), num_parallel_reads)

@@ -132,6 +132,12 @@ def test_options(read):
         read(CLEAN, ["age"])
 
 
+def test_a_set_of_columns_is_sorted_and_one_of_names_refused(read):
+    assert list(rows(read(CLEAN, {"size", "name", "count"}))[0]) == ["count", "name", "size"]
+    with pytest.raises(TypeError, match="not a set"):
+        read("1,2\n", names={"a", "b"})
+
+
 def test_values_stay_exact(read):
     first = {
         "a": 2**63 - 1,

@@ -60,6 +60,12 @@ def test_every_way_to_name_files(read, paths, format):
     assert numbers(read(paths[0])) == ALL[:500]
 
 
+def test_a_set_of_names_is_sorted(read, format, tmp_path):
+    paths = write_numbered(tmp_path, format, [1] * 12)
+    assert numbers(read(set(paths))) == ALL[:12]
+    assert list(fl.Dataset.list_files(frozenset(paths), shuffle=False)) == list(map(str, paths))
+
+
 def test_no_files_is_an_error(read, tmp_path):
     with pytest.raises(FileNotFoundError, match="no file matches"):
         read(tmp_path / "*.none")

@@ -41,6 +41,11 @@ def test_classes_are_shared_between_splits(tmp_path):
         fl.ImageFolderDataset(tmp_path / "train", classes=["eel"])
 
 
+def test_a_set_of_classes_is_sorted(tmp_path):
+    dataset = fl.ImageFolderDataset(fill(tmp_path, ["c/1.jpg"]), classes=set("abcdefghij"))
+    assert (dataset.classes, rows(dataset)) == (list("abcdefghij"), [[b"c/1.jpg", 2]])
+
+
 def test_other_extensions(tmp_path):
     assert rows(fl.ImageFolderDataset(fill(tmp_path, ["a/1.npy", "a/2.jpg"]), extensions=[".NPY"])) == [
         [b"a/1.npy", 0]

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
 
 
 def whole_number(name: str, value: Any, least: int | None = None) -> int:
@@ -26,3 +29,8 @@ def tunable(name: str, value: Any) -> int | None:
     if number is not None and number < 1 and number != -1:
         raise ValueError(f"{name} must be at least 1, or fl.AUTOTUNE, not {number}")
     return number
+
+
+def in_fixed_order(values: Iterable[Item]) -> list[Item]:
+    """A set is sorted, since its own order differs from one process to the next."""
+    return sorted(values, key=str) if isinstance(values, set | frozenset) else list(values)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from feedline.core import tree
+from feedline.core.arguments import in_fixed_order
 from feedline.core.columns import Bytes, Column, Dense, Objects, Ragged
 from feedline.core.errors import DataError
 
@@ -50,7 +51,9 @@ class Choices(NamedTuple):
         for name, value in (("dtypes", dtypes), ("defaults", defaults)):
             if value is not None and not isinstance(value, Mapping):
                 raise TypeError(f"{name} must be a dict by column name, not {value!r}")
-        names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        names = (
+            None if columns is None else [columns] if isinstance(columns, str) else in_fixed_order(columns)
+        )
         if names is not None and not 0 < len(names) == len(set(names)):
             raise ValueError(f"columns must name at least one column, and each only once, not {names}")
         return cls(names, dict(dtypes or {}), dict(defaults or {}))

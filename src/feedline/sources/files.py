@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core import origins, tree, witness
-from feedline.core.arguments import tunable
+from feedline.core.arguments import in_fixed_order, tunable
 from feedline.core.chunk import KEY, Chunk, Tags, concatenate, source_tags
 from feedline.core.columns import Column, Objects
 from feedline.core.dice import Dice
@@ -140,7 +140,7 @@ def file_names(files: Any) -> tuple[str, ...]:
     """A name or a glob, or a list of them, as file names. Each glob's matches are sorted."""
     if isinstance(files, _Expanded):
         return files
-    given = [files] if isinstance(files, str | bytes | os.PathLike) else files
+    given = [files] if isinstance(files, str | bytes | os.PathLike) else in_fixed_order(files)
     patterns = [each for pattern in given for each in expand_braces(os.fsdecode(pattern))]
     if not patterns:
         raise ValueError("the list of files is empty")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import origins
+from feedline.core.arguments import in_fixed_order
 from feedline.core.chunk import Chunk, make_tags
 from feedline.core.columns import Dense
 from feedline.core.node import Length, Node, Positions, Resume, Run, fetch_in_order, node_class
@@ -77,7 +78,7 @@ def image_files(
     """The source, and its class names in the order of their labels."""
     endings = IMAGE_EXTENSIONS if extensions is None else tuple(ending.lower() for ending in extensions)
     found = _remote_files(root) if is_url(root) else _local_files(root)
-    names = sorted(found) if classes is None else list(classes)
+    names = sorted(found) if classes is None else in_fixed_order(classes)
     if len(set(names)) < len(names):
         raise ValueError("classes= has a name twice")
     images = {
