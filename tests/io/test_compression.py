@@ -1,3 +1,4 @@
+import errno
 import gzip
 import io
 import zlib
@@ -53,3 +54,17 @@ def test_all_before_the_damage_is_delivered(make, cause):
     assert delivered == TEXT
     with pytest.raises(DataError, match=cause):
         stream.read(1)
+
+
+@pytest.mark.parametrize("compression", ["gzip", "bz2", "xz", "zstd"])
+@pytest.mark.parametrize("error", [ConnectionError("gave up"), OSError(errno.EIO, "Input/output error")])
+def test_an_outage_is_not_called_damage(compression, error):
+    class Failing(io.RawIOBase):
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            raise error
+
+    with pytest.raises(type(error)):
+        Decompressed(Failing(), compression).read()

@@ -13,7 +13,7 @@ from sources.servers import Conduct, s3_environment, s3_server, web_server
 from sources.support import FORMATS, numbers, outcomes, rows, saved, write_numbered
 
 import feedline as fl
-from feedline.io import remote
+from feedline.io import remote, remote_file
 from feedline.io.files import open_file
 
 COUNTS = [2500, 0, 30]
@@ -180,6 +180,19 @@ def test_an_index_follows_the_file_on_the_server(server, tmp_path):
     saved(tmp_path / "a", "a\nb\nc\n")
     server.publish()
     assert sorted(dataset) == [b"a", b"b", b"c"]
+
+
+def test_an_outage_is_not_kept_in_the_index(web, tmp_path, monkeypatch):
+    def stall():
+        raise TimeoutError
+
+    write_numbered(tmp_path, "parquet", [5])
+    url = f"{web.url}/part-00.parquet"
+    dataset = fl.ParquetDataset(url)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="gave up"):
+        patch.setattr(remote_file.RemoteFile, "readinto", lambda *_: remote.retried(url, stall))
+        list(dataset.shuffle())
+    assert sorted(numbers(fl.ParquetDataset(url).shuffle())) == ALL[:5]
 
 
 def test_parquet_fetches_the_chosen_columns_ahead_and_no_others(web, tmp_path):

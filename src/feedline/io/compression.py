@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Literal, cast
 from zlib_ng import zlib_ng
 
 from feedline.core.errors import DataError
-from feedline.io.files import open_file, peek
+from feedline.io.files import is_outage, open_file, peek
 
 Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd", "zip"]
 Declared = Compression | Literal["detect"] | None
@@ -168,6 +168,8 @@ def _unpack(source: BinaryIO, compression: Compression) -> Iterator[bytes]:
         while piece := read(_OUTPUT_STEP):
             yield piece
     except (EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        if is_outage(error):
+            raise
         raise DataError(f"the {compression.upper()} stream is cut off or corrupt ({error})") from None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import itertools
 import os
@@ -29,6 +30,13 @@ def open_file(path: str, mode: Literal["rb", "wb"] = "rb") -> BinaryIO:
         return cast(BinaryIO, RemoteFile(path))
     filesystem, name = _remote().locate(path)
     return cast(BinaryIO, filesystem.open(name, mode))
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether a disk or a server failed. Decoders report damaged data as a bare OSError with no number."""
+    if not isinstance(error, OSError) or error.errno == errno.EINVAL:  # as from a seek to a damaged offset
+        return False
+    return type(error) is not OSError or error.errno is not None
 
 
 class FileStatus(NamedTuple):

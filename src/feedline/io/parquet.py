@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from feedline.core.errors import DataError
 from feedline.io import tables
-from feedline.io.files import is_url, open_file
+from feedline.io.files import is_outage, is_url, open_file
 from feedline.io.tables import Choices, Field
 
 _BATCH_BYTES = 1 << 22
@@ -23,7 +23,7 @@ _READ_BYTES = 1 << 18
 def open_parquet(
     path: str, fields: Sequence[Field] = (), groups: slice = slice(0), dictionaries: bool = False
 ) -> Iterator[Any]:
-    """Whatever Arrow finds wrong while the file is open becomes a DataError.
+    """Whatever Arrow finds wrong with the data while the file is open becomes a DataError.
 
     A server is asked ahead for these `fields` of these row `groups`. With `dictionaries`, repeated text
     stays encoded, which is quicker to convert and slower to join.
@@ -47,6 +47,8 @@ def open_parquet(
                 page_checksum_verification=True,
             )
         except (pa.ArrowException, OSError) as error:
+            if is_outage(error):
+                raise
             raise DataError(f"the Parquet file cannot be read: {str(error).strip()}") from None
 
 

@@ -47,7 +47,7 @@ def status(url: str) -> Status:
 
 
 def retried(url: str, attempt: Callable[[], Result]) -> Result:
-    """Raises OSError once the tries are used up, whatever the client library raised."""
+    """Raises ConnectionError once the tries are used up, whatever the client library raised."""
     pauses = iter(PAUSES)
     while True:
         try:
@@ -59,7 +59,7 @@ def retried(url: str, attempt: Callable[[], Result]) -> Result:
                 raise PermissionError(f"{url}: {error}") from error
             if (pause := next(pauses, None)) is None:
                 cause = str(error) or type(error).__name__
-                raise OSError(f"gave up on {url} after {len(PAUSES) + 1} tries: {cause}") from error
+                raise ConnectionError(f"gave up on {url} after {len(PAUSES) + 1} tries: {cause}") from error
             time.sleep(pause)
 
 

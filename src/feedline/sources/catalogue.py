@@ -24,7 +24,7 @@ from feedline.core import origins
 from feedline.core.folders import cache_folder
 from feedline.io.files import FileStatus, each_concurrently, file_status, is_url, map_over_files
 
-VERSION = 1
+VERSION = 2
 # Smaller data is scanned in milliseconds, so it leaves nothing on disk.
 SMALLEST_STORED = 1 << 23
 _UNUSED_SECONDS = 30 * 24 * 3600

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 import warnings
@@ -98,7 +99,7 @@ class ParquetRows(IndexedFileSource):
             try:
                 batch = self.held("groups", _DecodedGroups).get(self.paths[file], group, self._decode)
             except (DataError, OSError) as error:
-                yield from (DataError(str(error)) for _ in records[run])
+                yield from (copy.copy(error) for _ in records[run])
                 continue
             rows = records[run] - table[group, 0]
             yield batch.slice(rows[0], 1) if len(rows) == 1 else batch.take(rows)
