@@ -1,6 +1,8 @@
+import bz2
 import errno
 import gzip
 import io
+import lzma
 import zlib
 
 import numpy as np
@@ -16,9 +18,10 @@ def opened(data):
     return Decompressed(io.BytesIO(data), compression_of(data))
 
 
-def test_gzip_members_follow_each_other():
-    members = gzip.compress(TEXT) + gzip.compress(b"") + bytes(100_000) + gzip.compress(b"end") + bytes(3)
-    assert opened(members).read() == TEXT + b"end"
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lambda data: lzma.compress(data, preset=0)])
+def test_streams_follow_each_other(pack):
+    streams = pack(TEXT) + pack(b"") + bytes(100_000) + pack(b"end") + bytes(3)
+    assert opened(streams).read() == TEXT + b"end"
 
 
 def test_output_far_larger_than_its_input():
@@ -44,6 +47,9 @@ def unfinished(data):
         (lambda: gzip.compress(TEXT)[:-8] + bytes(8), "corrupt"),
         (lambda: gzip.compress(TEXT) + b"trailing rubbish", "corrupt"),
         (lambda: gzip.compress(TEXT) + b"\x1f", "cut off"),
+        (lambda: bz2.compress(TEXT) + b"?" + bz2.compress(b"more")[1:], "corrupt"),
+        (lambda: bz2.compress(TEXT) + b"BZ", "no end"),
+        (lambda: lzma.compress(TEXT, preset=0) + b"\xfd?" + lzma.compress(b"more")[2:], "corrupt"),
     ],
 )
 def test_all_before_the_damage_is_delivered(make, cause):

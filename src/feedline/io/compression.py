@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO, Literal, cast
 
 from zlib_ng import zlib_ng
@@ -157,20 +157,44 @@ def _unpack(source: BinaryIO, compression: Compression) -> Iterator[bytes]:
     import zlib
 
     try:
+        if compression in ("bz2", "xz"):
+            yield from _each_stream(
+                source, bz2.BZ2Decompressor if compression == "bz2" else lzma.LZMADecompressor
+            )
+            return
         if compression == "zstd":
             import pyarrow
 
             read = pyarrow.CompressedInputStream(source, "zstd").read
-        elif compression == "zip":
-            read = _only_member(zipfile.ZipFile(source)).read1
         else:
-            read = (bz2.BZ2File if compression == "bz2" else lzma.LZMAFile)(source).read1
+            read = _only_member(zipfile.ZipFile(source)).read1
         while piece := read(_OUTPUT_STEP):
             yield piece
     except (EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
         if is_outage(error):
             raise
         raise DataError(f"the {compression.upper()} stream is cut off or corrupt ({error})") from None
+
+
+def _each_stream(source: BinaryIO, make_unpacker: Callable[[], Any]) -> Iterator[bytes]:
+    """`BZ2File` and `LZMAFile` take padding, or damage at the start of a later stream, for a clean end."""
+    pending = b""
+    while True:
+        unpacker = make_unpacker()
+        while not unpacker.eof:
+            if unpacker.needs_input and not (pending := pending or source.read(_INPUT_STEP)):
+                raise EOFError("it has no end")
+            yield unpacker.decompress(pending, _OUTPUT_STEP)
+            pending = b""
+        if not (pending := _past_padding(source, unpacker.unused_data)):
+            return
+
+
+def _past_padding(source: BinaryIO, pending: bytes) -> bytes:
+    """The start of the next stream, if there is one. Zeros may come first, as the gzip and xz tools allow."""
+    while not (pending := pending.lstrip(b"\0")) and (pending := source.read(_INPUT_STEP)):
+        pass
+    return pending
 
 
 def _only_member(archive: Any) -> Any:
@@ -193,9 +217,7 @@ def _inflate(source: BinaryIO, compression: Compression) -> Iterator[bytes]:
     pending = source.read(_INPUT_STEP)
     while pending:
         pending = yield from _inflate_member(source, compression, pending)
-        # Zeros may pad a member, as the gzip tool allows.
-        while not (pending := pending.lstrip(b"\0")) and (pending := source.read(_INPUT_STEP)):
-            pass
+        pending = _past_padding(source, pending)
 
 
 def _inflate_member(
