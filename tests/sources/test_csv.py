@@ -138,6 +138,14 @@ def test_a_set_of_columns_is_sorted_and_one_of_names_refused(read):
         read("1,2\n", names={"a", "b"})
 
 
+def test_choosing_columns_does_not_change_the_layout(read):
+    assert rows(read("age, job, town\n39, cook, Rome\n", ["job"])) == [{"job": "cook"}]
+    assert rows(read("a;b\n1,5;1,234\n", ["b"])) == [{"b": 1.234}]
+    with pytest.raises(fl.DataError, match="sums"):
+        read(CLEAN + "Total,0.25,48\n", ["count"])
+    assert rows(read(CLEAN + "Total,0.25,48\n", ["count"], dtypes={"name": str}))[-1] == {"count": 48}
+
+
 def test_values_stay_exact(read):
     first = {
         "a": 2**63 - 1,

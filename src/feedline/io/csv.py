@@ -176,7 +176,8 @@ class CsvFormat:
         wanted = choices.names(dict.fromkeys(header.names), path)
         # The rows that are not UTF-8 raise in their own places.
         text = pa.py_buffer(_text(_arrow_text(rows).to_pybytes()).encode())
-        texts = form._read(text, header.names, dict.fromkeys(wanted, pa.string()), lenient=True)
+        # The layout is judged from all columns, so that choosing some does not change their values.
+        texts = form._read(text, header.names, dict.fromkeys(header.names, pa.string()), lenient=True)
         if len(rows) and not len(texts):
             form.parse(rows.take(slice(1)), header.names)
         if form.decimal is None and dialect.delimiter == ";" and _has_decimal_commas(texts):
@@ -193,9 +194,9 @@ class CsvFormat:
             for name in wanted
             if name not in padding
         ]
-        if wanted[0] not in choices.dtypes:
-            _refuse_total(wanted[0], texts[0])
-        later = [texts[name][: csv_layout.ROWS_LOOKED_AT] for name in wanted if name != header.names[0]]
+        if header.names[0] not in choices.dtypes:
+            _refuse_total(header.names[0], texts[0])
+        later = [column[: csv_layout.ROWS_LOOKED_AT] for column in texts.columns[1:]]
         spaced = len(later) > 1 and 2 * sum(_count(column, "^ ") for column in later) > sum(map(len, later))
         form = dataclasses.replace(
             form,
