@@ -146,6 +146,15 @@ def test_choosing_columns_does_not_change_the_layout(read):
     assert rows(read(CLEAN + "Total,0.25,48\n", ["count"], dtypes={"name": str}))[-1] == {"count": 48}
 
 
+def test_a_quote_opens_after_a_space(read):
+    text = '"a", "b", "n", "c"\n"x", "y, z", "1", plain\n"u, ""v""", "say ""hi""", "2", ""\n'
+    assert rows(read(text)) == [
+        {"a": "x", "b": "y, z", "n": 1, "c": "plain"},
+        {"a": 'u, "v"', "b": 'say "hi"', "n": 2, "c": ""},
+    ]
+    assert rows(read('"a", "b"\n"x", "y"\n')) == [{"a": "x", "b": "y"}]
+
+
 def test_values_stay_exact(read):
     first = {
         "a": 2**63 - 1,

@@ -93,7 +93,7 @@ class CsvFormat:
         wanted = {field.name: _parsed_type(field) for field in self.fields if field.name in present}
         wanted |= dict.fromkeys(self.padding & present, pa.null())
         try:
-            table = self._read(_arrow_text(rows), names, wanted)
+            table = self._read(self._arrow_text(rows), names, wanted)
         except pa.ArrowInvalid as error:
             raise self._explained(str(error), names) from None
         if len(table) != len(rows):
@@ -115,6 +115,19 @@ class CsvFormat:
             return texts
         # "NA" may be a name, so in text only the user's own marks are gaps.
         return pc.if_else(pc.is_in(texts, pa.array(["", *self.na_values], texts.type)), None, texts)
+
+    def _arrow_text(self, rows: Bytes) -> Any:
+        """Rows in Arrow's own memory, which its threads can let go of without the GIL."""
+        buffer = pa.allocate_buffer(1 + int(rows.lengths.sum()) + len(rows))
+        text = np.frombuffer(buffer, np.uint8)
+        # An empty line goes first: Arrow refuses empty input, and would drop a BOM from the first row alone.
+        text[0] = ord("\n")
+        joined(rows, text[1:])
+        if self.trims_text:
+            assert self.dialect.delimiter is not None
+            moved = csv_layout.quotes_first(text.tobytes(), self.dialect.delimiter, self.dialect.quote)
+            text[:] = np.frombuffer(moved, np.uint8)
+        return buffer
 
     def _read(self, text: Any, names: Sequence[str], wanted: dict[str, Any], lenient: bool = False) -> Any:
         """A type of None is inferred. `lenient` passes over rows of another width, and broken UTF-8."""
@@ -174,8 +187,8 @@ class CsvFormat:
             return None
         rows = first_lines(path, header.end, dialect, size=tables.SAMPLED_BYTES)[0]
         wanted = choices.names(dict.fromkeys(header.names), path)
-        # The rows that are not UTF-8 raise in their own places.
-        text = pa.py_buffer(_text(_arrow_text(rows).to_pybytes()).encode())
+        form = dataclasses.replace(form, trims_text=form._is_spaced(rows, header.names))
+        text = _as_utf8(form._arrow_text(rows))
         # The layout is judged from all columns, so that choosing some does not change their values.
         texts = form._read(text, header.names, dict.fromkeys(header.names, pa.string()), lenient=True)
         if len(rows) and not len(texts):
@@ -196,17 +209,23 @@ class CsvFormat:
         ]
         if header.names[0] not in choices.dtypes:
             _refuse_total(header.names[0], texts[0])
-        later = [column[: csv_layout.ROWS_LOOKED_AT] for column in texts.columns[1:]]
-        spaced = len(later) > 1 and 2 * sum(_count(column, "^ ") for column in later) > sum(map(len, later))
         form = dataclasses.replace(
-            form,
-            fields=tuple(fields),
-            padding=frozenset(padding),
-            first_header=header.names,
-            trims_text=spaced,
+            form, fields=tuple(fields), padding=frozenset(padding), first_header=header.names
         )
         form.check(header.names)
         return form, len(rows) > 0
+
+    def _is_spaced(self, rows: Bytes, names: Sequence[str]) -> bool:
+        """Whether a space follows each delimiter."""
+        rows = rows.take(slice(csv_layout.ROWS_LOOKED_AT))
+        plain, text = (
+            dataclasses.replace(self, trims_text=trims)._arrow_text(rows) for trims in (False, True)
+        )
+        later = self._read(_as_utf8(text), names, dict.fromkeys(names, pa.string()), lenient=True).columns[1:]
+        # The spaces of a single column may be data, unless they stand outside its quotes.
+        if len(later) < 2 and text.equals(plain):
+            return False
+        return 2 * sum(_count(column, "^ ") for column in later) > sum(map(len, later))
 
     def _field(self, name: str, typed: Any, texts: Any, choices: Choices) -> Field:
         if name in choices.dtypes:
@@ -241,18 +260,13 @@ def _parsed_type(field: Field) -> Any:
     return pa.float32() if field.type == pa.float16() else field.type
 
 
-def _arrow_text(rows: Bytes) -> Any:
-    """Rows in Arrow's own memory, which its threads can let go of without the GIL."""
-    buffer = pa.allocate_buffer(1 + int(rows.lengths.sum()) + len(rows))
-    text = np.frombuffer(buffer, np.uint8)
-    # An empty line goes first, since Arrow refuses empty input and would drop a BOM from the first row alone.
-    text[0] = ord("\n")
-    joined(rows, text[1:])
-    return buffer
-
-
 def _text(row: bytes) -> str:
     return row.decode(errors="replace")
+
+
+def _as_utf8(text: Any) -> Any:
+    """For a sample. The rows that are not UTF-8 raise in their own places."""
+    return pa.py_buffer(_text(text.to_pybytes()).encode())
 
 
 def _count(values: Any, pattern: str) -> int:

@@ -44,6 +44,17 @@ def cells_of(row: str, delimiter: str, quote: str | None) -> list[str]:
     return [(quoted.replace(2 * quote, quote) or plain).strip() for quoted, plain in cells]
 
 
+def quotes_first(text: bytes, delimiter: str, quote: str | None) -> bytes:
+    """`a, "b"` as `a," b"`, since Arrow opens a quote only at a cell's start. Line feeds enclose each row."""
+    if not quote or delimiter == " " or f" {quote}".encode() not in text:
+        return text
+    edge, mark = f"[{re.escape(delimiter)}\n]", re.escape(quote)
+    # Values that start with their quote are matched only so that nothing inside them is.
+    quoted = f"({mark}(?:[^{mark}]++|{mark}{mark})*+{mark})"
+    spaced = f"( ++)({mark})((?:[^{mark}\n]++|{mark}{mark})*+{mark})(?= *{edge})"
+    return re.sub(f"(?<={edge})(?:{quoted}|{spaced})".encode(), rb"\1\3\2\4", text)
+
+
 def header_row(rows: Sequence[Sequence[str]]) -> int:
     """Which of a file's first rows names the columns. Raises DataError where that is not evident."""
     filled = [sum(map(bool, row)) for row in rows]
