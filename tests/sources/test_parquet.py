@@ -68,6 +68,13 @@ def test_a_later_value_that_does_not_fit(write, later):
     assert "dtypes=" in error.cause
 
 
+def test_each_row_has_its_own_default(write):
+    path = write({"tags": pa.array([None, None], pa.list_(pa.string()))})
+    first, second = fl.ParquetDataset(path, dtypes={"tags": object}, defaults={"tags": []})
+    first["tags"].append("x")
+    assert second["tags"] == []
+
+
 def test_a_struct_that_is_missing_later_is_not_made_up(write):
     paths = [write({"s": [{"x": 1.5}]}), write({"s": [None, {"x": 2.5}]}, "b")]
     assert rows(fl.ParquetDataset(paths)) == [{"s": {"x": 1.5}}, {"s": {"x": None}}, {"s": {"x": 2.5}}]

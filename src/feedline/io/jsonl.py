@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from feedline.core import buffers, tree
-from feedline.core.columns import Array, Bytes, Objects
+from feedline.core.columns import Array, Bytes
 from feedline.core.errors import DataError
 from feedline.io import tables
 from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines
@@ -153,10 +152,7 @@ def _arrow_array(texts: Bytes, kind: Any) -> Any:
 
 
 def _column(values: Any, field: Field) -> tree.Tree:
-    if field.type is not None:
-        return tables.to_column(values, field)
-    # Each row gets a default of its own, since a function may edit it.
-    return Objects([copy.deepcopy(field.default) if value is None else value for value in values])
+    return tables.objects(values, field) if field.type is None else tables.to_column(values, field)
 
 
 def _field(name: str, values: list[Any], choices: Choices) -> Field:

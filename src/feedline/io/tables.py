@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -235,10 +236,15 @@ def _is_number(kind: Any) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
+def objects(values: Sequence[Any], field: Field) -> Objects:
+    """Each gap gets a default of its own, since a function may edit it."""
+    return Objects([copy.deepcopy(field.default) if value is None else value for value in values])
+
+
 def to_column(array: Any, field: Field) -> tree.Tree:
     kind, default = field.type, field.default
     if kind is None:
-        return Objects([default if value is None else value for value in array.to_pylist()])
+        return objects(array.to_pylist(), field)
     try:
         if array.type != kind and not (kind == REPEATED_TEXT and array.type == pa.string()):
             array = array.cast(pa.string() if kind == REPEATED_TEXT else kind)
