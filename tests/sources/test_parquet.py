@@ -75,6 +75,21 @@ def test_each_row_has_its_own_default(write):
     assert second["tags"] == []
 
 
+@pytest.mark.parametrize("nest", [lambda x: x, lambda x: [x], lambda x: {"x": x}])
+def test_only_0_and_1_are_booleans(write, nest):
+    paths = [write({"a": [nest(True)]}), write({"a": list(map(nest, [0, 5, 1]))}, "b")]
+    found = outcomes(fl.ParquetDataset(paths))
+    assert "5 is neither 0 nor 1" in found.pop(2).cause
+    assert found == [{"a": nest(value)} for value in (True, False, True)]
+
+
+def test_only_0_and_1_are_defaults_for_booleans(write):
+    path = write({"a": [True, None]})
+    assert rows(fl.ParquetDataset(path, defaults={"a": 0})) == [{"a": True}, {"a": False}]
+    with pytest.raises(ValueError, match="the column is bool"):
+        fl.ParquetDataset(path, defaults={"a": -1})
+
+
 def test_a_struct_that_is_missing_later_is_not_made_up(write):
     paths = [write({"s": [{"x": 1.5}]}), write({"s": [None, {"x": 2.5}]}, "b")]
     assert rows(fl.ParquetDataset(paths)) == [{"s": {"x": 1.5}}, {"s": {"x": None}}, {"s": {"x": 2.5}}]

@@ -189,11 +189,30 @@ def _arrow_type(name: str, dtype: Any) -> Any:
 def _checked_default(name: str, default: Any, kind: Any) -> Any:
     fills_items = is_list(kind) and not isinstance(default, list | tuple | np.ndarray)
     try:
-        return pa.scalar(default).cast(kind.value_type if fills_items else kind).as_py()
+        value, wanted = pa.scalar(default), kind.value_type if fills_items else kind
+        _check_booleans(pa.repeat(value, 1), wanted)
+        return value.cast(wanted).as_py()
     except (pa.ArrowException, OverflowError):
         raise ValueError(
             f"defaults[{name!r}] is {default!r}, but the column is {type_name(kind)}; see dtypes="
         ) from None
+
+
+def _check_booleans(array: Any, kind: Any) -> None:
+    """Before a cast to `kind`, in which Arrow would make True of any number but 0."""
+    given = _usual_type(array.type)
+    if is_list(kind) and is_list(array.type):
+        _check_booleans(array.flatten(), kind.value_type)
+    elif types.is_struct(kind) and types.is_struct(array.type):
+        for child, values in zip(array.type, array.flatten()):
+            if (at := kind.get_field_index(child.name)) >= 0:
+                _check_booleans(values, kind.field(at).type)
+    elif types.is_boolean(kind) and (
+        types.is_integer(given) or types.is_floating(given) or types.is_decimal(given)
+    ):
+        numbers = array.cast(pa.float64(), safe=False).drop_null().to_numpy()
+        if len(others := numbers[(numbers != 0) & (numbers != 1)]):
+            raise pa.ArrowInvalid(f"{others[0]:g} is neither 0 nor 1")
 
 
 def _usual_type(kind: Any) -> Any:
@@ -247,6 +266,7 @@ def to_column(array: Any, field: Field) -> tree.Tree:
         return objects(array.to_pylist(), field)
     try:
         if array.type != kind and not (kind == REPEATED_TEXT and array.type == pa.string()):
+            _check_booleans(array, kind)
             array = array.cast(pa.string() if kind == REPEATED_TEXT else kind)
         if array.null_count and default is not None and isinstance(default, list) == is_list(kind):
             array = array.fill_null(pa.scalar(default, kind))
