@@ -56,3 +56,11 @@ def test_labels_may_be_numbers_a_column_or_soft(mix):
     assert_same(mix(images, classes[:, None], num_classes=3, seed=0), expected)
     assert_same(mix(images, np.eye(3)[classes], seed=0), expected)
     assert_same(mix(images, classes, num_classes=3, p=0), (images, np.eye(3, dtype=np.float32)[classes]))
+
+
+@pytest.mark.parametrize("mix", [fl.image.mixup, fl.image.cutmix])
+def test_a_column_of_class_numbers_is_not_blended_as_numbers(mix):
+    images = noise((2, 8, 8, 3))
+    with pytest.raises(ValueError, match="need num_classes="):
+        mix(images, np.array([[3], [7]]))
+    assert_same(mix(images, np.array([[0], [1]]), p=0), (images, np.float32([[0], [1]])))

@@ -85,9 +85,9 @@ def _soft(labels: Array, count: int, classes: int | None) -> Array:
             f"{count} images need labels of shape ({count},) or ({count}, classes), "
             f"not {labels.dtype} of shape {labels.shape}"
         )
-    # Keras' datasets hold class numbers as a column.
-    is_column = labels.shape[1:] == (1,) and labels.dtype.kind != "f" and (classes or 1) > 1
-    if labels.ndim == 2 and not is_column:
+    # Keras' datasets hold class numbers as a column. One of only 0 and 1 may be a binary label instead.
+    is_column = labels.shape[1:] == (1,) and labels.dtype.kind != "f"
+    if labels.ndim == 2 and not (is_column and ((classes or 1) > 1 or labels.max(initial=0) > 1)):
         if classes not in (None, labels.shape[1]):
             raise ValueError(f"num_classes is {classes}, but the labels have {labels.shape[1]} columns")
         return labels.astype(np.float32)
