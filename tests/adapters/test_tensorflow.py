@@ -40,3 +40,11 @@ def test_a_late_change_of_shape_or_dtype_says_what_to_pass(tf):
     assert len(list(dataset.to_tf(tf.TensorSpec([None], tf.float32)))[-1]) == 2
     with pytest.raises(tf.errors.InvalidArgumentError, match="dtype float32"):
         list(dataset.to_tf(tf.TensorSpec([None], tf.int32)))
+
+
+def test_an_integer_too_large_for_the_signature_is_refused(tf):
+    dataset = fl.Dataset.from_tensor_slices(np.array([-128, 127, 128]))
+    iterator = iter(dataset.to_tf(tf.TensorSpec([], tf.int8)))
+    assert [int(next(iterator)) for _ in range(2)] == [-128, 127]
+    with pytest.raises(tf.errors.OpError, match="values from 128 to 128"):
+        next(iterator)

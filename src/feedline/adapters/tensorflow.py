@@ -69,9 +69,19 @@ def _converted(value: Any, spec: Any) -> Any:
         # TensorFlow would cast 0.5 to 0.
         if not np.can_cast(value.dtype, spec.dtype.as_numpy_dtype, "same_kind"):
             raise TypeError(_differs(f"dtype {value.dtype}", spec))
+        _require_fit(value, spec)
     if not spec.shape.is_compatible_with(np.shape(value)):
         raise ValueError(_differs(f"shape {np.shape(value)}", spec))
     return value
+
+
+def _require_fit(array: Any, spec: Any) -> None:
+    """TensorFlow would wrap an integer that is too large for the spec's dtype."""
+    if not (spec.dtype.is_integer and array.size) or np.can_cast(array.dtype, spec.dtype.as_numpy_dtype):
+        return
+    low, high = int(array.min()), int(array.max())
+    if low < int(spec.dtype.min) or high > int(spec.dtype.max):
+        raise OverflowError(_differs(f"values from {low} to {high}", spec))
 
 
 def _differs(what: str, spec: Any) -> str:
