@@ -71,6 +71,11 @@ def test_grey(device):
     check_batches_and_single_images(device, [(3, 9, 14, 1)])
 
 
+def test_grayscale_of_floats_in_any_range(device):
+    images = noise(COLOUR, np.float32) * 8 - 4
+    assert_matches(im.grayscale(tensor(images, device)), im.grayscale(images), device)
+
+
 def test_alpha(device):
     check_batches_and_single_images(device, [(3, 12, 7, 4)])
 

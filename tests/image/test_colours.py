@@ -60,6 +60,13 @@ def test_grayscale_equals_pillow():
     assert_same(fl.image.grayscale(image), expected.repeat(3, axis=2))
 
 
+@pytest.mark.parametrize("channels", [None, 1])
+def test_grayscale_does_not_clip_floats(channels):
+    image = noise((9, 7, 3)).astype(np.float32) - 100
+    expected = (image @ [0.299, 0.587, 0.114])[..., None].repeat(channels or 3, axis=2)
+    np.testing.assert_allclose(fl.image.grayscale(image, channels=channels), expected, atol=0.01)
+
+
 @pytest.mark.parametrize(
     "function",
     [

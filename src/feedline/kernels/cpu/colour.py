@@ -70,6 +70,8 @@ def _kernel(dtype: np.dtype[Any], channels: int) -> Callable[..., None]:
                     colour = _floats(planes[0], planes[green], planes[blue])
                     if kind == HUE:
                         r, g, b = _turned(colour, amount, 0.5 if in_bytes else 0.0)
+                    elif kind == SATURATION and amount == 0:  # luma needs no white, so it is not clipped
+                        r = g = b = _luma(colour, in_bytes)
                     else:
                         base = (
                             _luma(colour, in_bytes)
@@ -107,10 +109,7 @@ def _luma_kernel(dtype: np.dtype[Any], channels: int) -> Callable[..., None]:
         for vector in range((len(target) + _PIXELS - 1) // _PIXELS):
             at = min(vector * _PIXELS, len(target) - _PIXELS)
             planes = simd.load_planes(source, at * channels, _PIXELS, channels)
-            colour = _floats(planes[0], planes[1], planes[2])
-            luma = _luma(colour, in_bytes)
-            if not in_bytes:
-                luma = _blend(colour[0], luma, 0, 1)
+            luma = _luma(_floats(planes[0], planes[1], planes[2]), in_bytes)
             simd.store(target, at, simd.convert(luma, target))
 
     return lumas

@@ -55,6 +55,11 @@ def _contrast(colours: Tensor, factor: Tensor, white: int) -> Tensor:
     return blend(colours, (2 * luma.long().sum((1, 2), keepdim=True) + count) // (2 * count), factor, white)
 
 
+def _saturation(colours: Tensor, factor: Tensor, white: int) -> Tensor:
+    luma = _luma(colours, white)
+    return torch.where(factor == 0, luma, blend(colours, luma, factor, white))
+
+
 def _hue(colours: Tensor, turns: Tensor, white: int) -> Tensor:
     red, green, blue = colours.split(1, dim=3)
     value = colours.amax(3, keepdim=True)
@@ -70,6 +75,6 @@ def _hue(colours: Tensor, turns: Tensor, white: int) -> Tensor:
 _ADJUSTMENTS: dict[int, Adjustment] = {
     BRIGHTNESS: lambda colours, factor, white: blend(colours, 0, factor, white),
     CONTRAST: _contrast,
-    SATURATION: lambda colours, factor, white: blend(colours, _luma(colours, white), factor, white),
+    SATURATION: _saturation,
     HUE: _hue,
 }
