@@ -8,6 +8,7 @@ import pytest
 from llvmlite import ir
 
 from feedline.io import TFRecordWriter, encode_example
+from feedline.kernels.cpu import jit
 from feedline.kernels.cpu.crc32c import emit_step
 
 
@@ -73,6 +74,13 @@ def test_crc_instruction_compiles(triple, features, size, instruction):
     builder = ir.IRBuilder(function.append_basic_block())
     builder.ret(emit_step(builder, *function.args, size, triple, features))
     assert instruction in machine.emit_assembly(llvm.parse_assembly(str(module)))
+
+
+@pytest.mark.parametrize("edited", ["simd.py", "huffman.py", "frames.py", "adjustments.py"])
+def test_an_edit_to_what_is_compiled_in_renames_the_cache(monkeypatch, edited):
+    before, read = jit._build_name.__wrapped__(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == edited))
+    assert jit._build_name.__wrapped__() != before
 
 
 def test_importing_needs_no_heavy_library():

@@ -86,6 +86,8 @@ def _build_name() -> str:
         config.CPU_FEATURES or llvmlite.binding.get_host_cpu_features().flatten(),
     )
     digest = hashlib.sha256(repr((sys.version, numba.__version__, target, config.BOUNDSCHECK)).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
+    here = Path(__file__).parent
+    # The constants that the back ends share lie one folder up, and are compiled in too.
+    for source in sorted([*here.rglob("*.py"), *here.parent.glob("*.py")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
