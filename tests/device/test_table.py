@@ -8,7 +8,7 @@ from device.support import assert_matches, raises, tensor
 
 import feedline as fl
 from feedline.compiler import operations
-from feedline.kernels.device.numpy_table import TABLE, Call
+from feedline.compiler.numpy_table import TABLE, Call
 
 DTYPES = [np.dtype(name) for name in "bool uint8 int8 uint16 int32 uint32 int64 uint64 f2 f4 f8".split()]  # noqa: SIM905
 VALUES = np.array([0, 1, 2, 3, 7, 100, 255, -1, -2, -100, 0.5, -1.5, 2.5, 0.25])

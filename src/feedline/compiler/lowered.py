@@ -33,7 +33,7 @@ _UNPROVED = "is not proved pure, since"
 def run_step(step: Step, values: Sequence[Any], params: Params) -> list[Any]:
     """The leaves of one step's result for one element. What has no form for tensors is done on the host."""
     if step.primitive is NUMPY and any(map(ownership.is_tensor, values)):
-        from feedline.kernels.device.numpy_table import Call
+        from feedline.compiler.numpy_table import Call
 
         operation = params["operation"]
         operands = filled(params["operands"], values)
