@@ -44,5 +44,5 @@ def unit(bits: Keys) -> NDArray[np.float64]:
 
 
 def uniform(keys: Keys, count: int) -> NDArray[np.float64]:
-    """`count` floats in [0, 1) for each key, along a new last axis."""
-    return unit(spread(keys, count))
+    """`count` contiguous rows of draws in [0, 1), with a column per key."""
+    return unit(mix(keys, np.arange(1, count + 1, dtype=np.uint64)[:, None]))

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core import keys as hashing
 from feedline.core.columns import Array, Column, Dense, Objects, column_of
 from feedline.core.draws import Draws
-from feedline.core.keys import Keys
+from feedline.core.keys import Keys, uniform
 from feedline.core.primitive import Params, Primitive, Traced
 from feedline.core.tensors import numpy_dtype
 from feedline.image import checks
@@ -174,11 +173,6 @@ class Operation:
         if images.size:
             self.transform(batch, **params)
         return results
-
-
-def uniform(keys: Keys, count: int) -> Array:
-    """`count` contiguous rows of draws in [0, 1), with a column per key."""
-    return hashing.unit(hashing.mix(keys, np.arange(1, count + 1, dtype=np.uint64)[:, None]))
 
 
 def output(offered: Array | None, shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -9,9 +9,8 @@ import numpy as np
 
 from feedline.core.arguments import whole_number
 from feedline.core.columns import Array
-from feedline.core.keys import Keys
+from feedline.core.keys import Keys, uniform
 from feedline.image import chain, checks, steps
-from feedline.image.batches import uniform
 from feedline.image.checks import Size
 from feedline.image.steps import Padding, Step
 from feedline.kernels.frames import EXTENT, FLIPPED, OFFSET

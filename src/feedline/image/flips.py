@@ -8,9 +8,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from feedline.core.columns import Array
-from feedline.core.keys import Keys
+from feedline.core.keys import Keys, uniform
 from feedline.image import chain, checks, steps
-from feedline.image.batches import Batch, Operation, uniform
+from feedline.image.batches import Batch, Operation
 from feedline.kernels.backends import kernels
 from feedline.kernels.frames import FLIPPED
 

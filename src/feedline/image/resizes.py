@@ -9,9 +9,8 @@ import numpy as np
 
 from feedline.core.arguments import optional_number
 from feedline.core.columns import Array
-from feedline.core.keys import Keys
+from feedline.core.keys import Keys, uniform
 from feedline.image import boxes, chain, checks, steps
-from feedline.image.batches import uniform
 from feedline.image.checks import Size
 from feedline.image.steps import Resizing, Step
 from feedline.kernels.frames import EXTENT, LENGTH, RESIZED, START
