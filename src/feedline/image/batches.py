@@ -17,7 +17,7 @@ from feedline.core.primitive import Params, Primitive, Traced
 from feedline.core.tensors import numpy_dtype
 from feedline.image import checks
 from feedline.image.rows import Rows, dense_arrays, holds_tensors, on_rows, run_on_images
-from feedline.kernels.backends import empty_like
+from feedline.kernels.backends import beside, empty_like
 
 
 @dataclass(slots=True)
@@ -64,11 +64,18 @@ class Batch:
     def apply_to(self, chosen: Array, transform: Callable[[Batch], None]) -> None:
         """Fills the outputs of the images at these positions."""
         if len(chosen):
-            part = self._take(chosen)
+            rows = beside(self.images, chosen)
+            part = replace(
+                self,
+                images=self._take(self.images, rows),
+                masks=None if self.masks is None else self._take(self.masks, rows),
+                keys=None if self.keys is None else self.keys[chosen],
+                numbers={name: values[chosen] for name, values in self.numbers.items()},
+            ).with_own_outputs()
             transform(part)
-            self.out[chosen] = part.out
+            self._put(self.out, rows, part.out)
             if self.masks_out is not None:
-                self.masks_out[chosen] = part.masks_out
+                self._put(self.masks_out, rows, part.masks_out)
 
     def with_own_outputs(self) -> Batch:
         """The same images, with new outputs of their shape."""
@@ -78,12 +85,11 @@ class Batch:
             masks_out=None if self.masks is None else empty_like(self.masks),
         )
 
-    def _take(self, chosen: Array) -> Batch:
-        images = Dense(self.images).take(chosen).array
-        masks = None if self.masks is None else Dense(self.masks).take(chosen).array
-        keys = None if self.keys is None else self.keys[chosen]
-        numbers = {name: values[chosen] for name, values in self.numbers.items()}
-        return replace(self, images=images, masks=masks, keys=keys, numbers=numbers).with_own_outputs()
+    def _take(self, values: Any, rows: Any) -> Any:
+        return Dense(values).take(rows).array
+
+    def _put(self, out: Any, rows: Any, values: Any) -> None:
+        out[rows] = values
 
 
 Shape = tuple[int, ...]

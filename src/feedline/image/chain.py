@@ -17,12 +17,10 @@ from feedline.image import checks, pictures
 from feedline.image.batches import output
 from feedline.image.pictures import Arrays, Pictures
 from feedline.image.rows import Rows, dense_arrays, holds_tensors, on_rows, run_on_images
-from feedline.image.steps import Chain, Padding, Step
+from feedline.image.steps import NO_PADDING, Chain, Padding, Step
 from feedline.kernels.frames import EXTENT
 
 Fuse = Callable[[Primitive, Params, Params], tuple[Primitive, Params] | None]
-
-_NO_PADDING = Padding("constant", (0,), None)
 
 
 def call(name: str, step: Step, image: Any, mask: Any = None, **seed: int | None) -> Any:
@@ -113,7 +111,7 @@ def _on_arrays(chain: Chain, rows: Rows, out: Array | None) -> list[Column]:
     for masks in parts[1:]:
         for mask_shape, image_shape in set(zip(masks.shapes, images.shapes)):
             checks.mask(mask_shape, masks.dtype, image_shape)
-        results.append(_move_masks(chain.padding or _NO_PADDING, masks, frames, is_dense))
+        results.append(_move_masks(chain.padding or NO_PADDING, masks, frames, is_dense))
     return results
 
 
@@ -146,7 +144,7 @@ def _transform(chain: Chain, images: Pictures, frames: Array, is_dense: bool, ou
     else:
         from feedline.kernels.cpu.cut import cut
 
-        fill, value, _ = chain.padding or _NO_PADDING
+        fill, value, _ = chain.padding or NO_PADDING
         pixel = checks.pixel("fill_value", value, channels, dtype).view(np.uint8)
         for some, sources, moved in images.sources(frames, chain):
             cut(sources, moved, targets[some], fill, pixel)
@@ -158,8 +156,9 @@ def _move_masks(padding: Padding, masks: Arrays, frames: Array, is_dense: bool) 
 
     shapes = [(*size, *masks.shapes[0][2:]) for size in frames[:, :, EXTENT].tolist()]
     column, targets = _results(shapes, masks.dtype, len(frames), is_dense, None)
-    pixel = checks.pixel("mask_fill", (padding.mask_value or 0,), masks.channels, masks.dtype).view(np.uint8)
-    cut(masks.table, frames, targets, padding.fill if padding.mask_value is None else "constant", pixel)
+    fill, value = padding.for_mask()
+    pixel = checks.pixel("mask_fill", value, masks.channels, masks.dtype).view(np.uint8)
+    cut(masks.table, frames, targets, fill, pixel)
     return column
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from feedline.core.tensors import Tensor, numpy_dtype
 from feedline.image import checks
 from feedline.image.batches import Batch, Operation
 from feedline.image.rows import check_mask_count, draws_of, is_batch
-from feedline.image.steps import Chain, Decoding, Padding, Step
+from feedline.image.steps import NO_PADDING, Chain, Decoding, Padding, Step
 from feedline.kernels.backends import empty_like
 from feedline.kernels.device.common import movable
 from feedline.kernels.device.cut import cut
@@ -132,25 +131,11 @@ def _with_channels(masks: Tensor, leading: int) -> Tensor:
 class _TensorBatch(Batch):
     __slots__ = ()
 
-    def apply_to(self, chosen: Array, transform: Callable[[Batch], None]) -> None:
-        if not len(chosen):
-            return
-        rows = upload_array(chosen, self.images.device)
+    def _take(self, values: Tensor, rows: Tensor) -> Tensor:
+        return movable(values)[rows].view(values.dtype)
 
-        def taken(values: Tensor) -> Tensor:
-            return None if values is None else movable(values)[rows].view(values.dtype)
-
-        part = replace(
-            self,
-            images=taken(self.images),
-            masks=taken(self.masks),
-            keys=None if self.keys is None else self.keys[chosen],
-            numbers={name: values[chosen] for name, values in self.numbers.items()},
-        ).with_own_outputs()
-        transform(part)
-        movable(self.out)[rows] = movable(part.out)
-        if self.masks_out is not None:
-            movable(self.masks_out)[rows] = movable(part.masks_out)
+    def _put(self, out: Tensor, rows: Tensor, values: Tensor) -> None:
+        movable(out)[rows] = movable(values)
 
 
 def _transform(
@@ -184,7 +169,7 @@ def _follow_frames(chain: Chain, parts: list[Images], keys: list[Keys]) -> list[
     _check_image(first, checks.COMPUTED if chain.interpolates else checks.MOVED)
     channels, dtype = first.shape[2], numpy_dtype(first)
     sizes = np.broadcast_to([image.shape[:2] for image in _distinct(images)], (len(images), 2))
-    frames, padding = chain.frames(sizes, keys), chain.padding or Padding("constant", (0,), None)
+    frames, padding = chain.frames(sizes, keys), chain.padding or NO_PADDING
     if chain.resizing and chain.interpolates:
         how = chain.resizing.interpolation == "bicubic", chain.resizing.antialias
         results = [resample(images, frames, *how, chain.steps[-1].scaling(channels, dtype))]
@@ -206,8 +191,9 @@ def _move_masks(masks: Images, frames: Array, padding: Padding) -> Images:
     shaped = (
         _with_channels(masks, 1) if torch.is_tensor(masks) else [_with_channels(mask, 0) for mask in masks]
     )
-    pixel = checks.pixel("mask_fill", (padding.mask_value or 0,), shaped[0].shape[2], numpy_dtype(masks[0]))
-    moved: Images = cut(shaped, frames, padding.fill if padding.mask_value is None else "constant", pixel)
+    fill, value = padding.for_mask()
+    pixel = checks.pixel("mask_fill", value, shaped[0].shape[2], numpy_dtype(masks[0]))
+    moved: Images = cut(shaped, frames, fill, pixel)
     if has_channels:
         return moved
     return moved[..., 0] if torch.is_tensor(moved) else [mask[..., 0] for mask in moved]

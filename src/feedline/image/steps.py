@@ -38,6 +38,13 @@ class Padding(NamedTuple):
     value: tuple[float, ...]
     mask_value: float | None
 
+    def for_mask(self) -> tuple[str, tuple[float, ...]]:
+        """A mask's `fill` and `value`."""
+        return self.fill if self.mask_value is None else "constant", (self.mask_value or 0,)
+
+
+NO_PADDING = Padding("constant", (0,), None)
+
 
 class Scaling(NamedTuple):
     """`factors` is float32 of shape (2, channels): the scales and the offsets."""
