@@ -12,6 +12,7 @@ from feedline.core.columns import Array
 from feedline.core.errors import DataError
 from feedline.image import checks, orientation
 from feedline.image.steps import Decoding
+from feedline.kernels.adjustments import LUMA_WEIGHTS
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _FORMATS = "JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF"
 _ORIENTATION_TAG, _BITS_TAG = 0x0112, 0x0102
 _GREY_MODES = "1", "L", "LA"
-_LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601 in 65536ths, as in Pillow.
+_LUMA = np.array(LUMA_WEIGHTS, np.uint32)
 # Pillow reads only the high bytes of 16-bit colour. With the other byte order, it reads the low ones.
 _OTHER_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
 

@@ -6,3 +6,6 @@ kept may reach beyond the RESIZED pixels, which pads them.
 """
 
 START, LENGTH, RESIZED, OFFSET, EXTENT, FLIPPED, FIELDS = range(7)
+
+# uint8 is resized with fixed-point weights that have this many bits of fraction, as in Pillow.
+FRACTION_BITS = 22

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Array
-from feedline.kernels.adjustments import BRIGHTNESS, CONTRAST, HUE, SATURATION
+from feedline.kernels.adjustments import (
+    BLUE_SHARE,
+    BRIGHTNESS,
+    CONTRAST,
+    GREEN_SHARE,
+    HUE,
+    RED_SHARE,
+    SATURATION,
+)
 from feedline.kernels.cpu import simd
 from feedline.kernels.cpu.helpers import inline
 from feedline.kernels.cpu.jit import kernel, reads, writes
@@ -128,9 +136,8 @@ def _floor(values: Vector) -> Vector:
 
 @inline
 def _luma(colour: Colour, rounds: bool) -> Vector:
-    """ITU-R BT.601, in 65536ths so that it is exact for uint8."""
     red, green, blue = colour
-    luma = red * (19595 / 65536) + green * (38470 / 65536) + blue * (7471 / 65536)
+    luma = red * RED_SHARE + green * GREEN_SHARE + blue * BLUE_SHARE
     return _floor(luma + 0.5) if rounds else luma
 
 

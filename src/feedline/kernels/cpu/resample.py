@@ -22,9 +22,8 @@ from feedline.kernels.cpu.helpers import inline, routine
 from feedline.kernels.cpu.jit import kernel, reads, writes
 from feedline.kernels.cpu.scratch import scratch
 from feedline.kernels.cpu.simd import Vector
-from feedline.kernels.frames import EXTENT, FLIPPED, LENGTH, OFFSET, RESIZED, START
+from feedline.kernels.frames import EXTENT, FLIPPED, FRACTION_BITS, LENGTH, OFFSET, RESIZED, START
 
-_FRACTION = 22
 _VECTOR_BYTES = 64
 _NO_FACTORS = np.zeros((2, 0), np.float32)
 
@@ -189,11 +188,11 @@ def _shorten(source: Array, corner: int, pitch: int, size: int, table: Any, targ
             total = _sum(source, start + at, pitch, weights, tap, taps, _VECTOR_BYTES)
             simd.store(target, y * size + at, _to_bytes(total))
         for at in range(whole, size):
-            level = 1 << _FRACTION - 1
+            level = 1 << FRACTION_BITS - 1
             for row in range(taps):
                 level += simd.item(source, start + row * pitch + at) * simd.item(weights, tap + row)
-            simd.put(target, y * size + at, min(max(level >> _FRACTION, 0), 255))
-        spans[2 * y], spans[2 * y + 1], weights[y] = y, 1, 1 << _FRACTION
+            simd.put(target, y * size + at, min(max(level >> FRACTION_BITS, 0), 255))
+        spans[2 * y], spans[2 * y + 1], weights[y] = y, 1, 1 << FRACTION_BITS
         tap += taps
 
 
@@ -207,7 +206,7 @@ def _sum(array: Array, start: int, pitch: int, weights: Array, first: int, count
 
 @inline
 def _to_bytes(total: Vector) -> Vector:
-    return simd.packed(simd.minimum(simd.maximum(total + (1 << _FRACTION - 1) >> _FRACTION, 0), 255))
+    return simd.packed(simd.minimum(simd.maximum(total + (1 << FRACTION_BITS - 1) >> FRACTION_BITS, 0), 255))
 
 
 @inline
@@ -248,7 +247,7 @@ def _weigh(axis: Array, how: Any, spans: Array, span: int, weights: Array, tap: 
         for pixel in range(first, last):
             weight = _filter((pixel - centre + 0.5) * squeeze, is_cubic) / total
             if in_fixed_point:
-                weight = weight * (1 << _FRACTION) + (0.5 if weight >= 0 else -0.5)
+                weight = weight * (1 << FRACTION_BITS) + (0.5 if weight >= 0 else -0.5)
             simd.put(weights, tap, weight)
             tap += 1
         spans[2 * (span + index)], spans[2 * (span + index) + 1] = first, last - first

@@ -9,7 +9,15 @@ import torch
 
 from feedline.core.columns import Array
 from feedline.core.tensors import Tensor
-from feedline.kernels.adjustments import BRIGHTNESS, CONTRAST, HUE, SATURATION
+from feedline.kernels.adjustments import (
+    BLUE_SHARE,
+    BRIGHTNESS,
+    CONTRAST,
+    GREEN_SHARE,
+    HUE,
+    RED_SHARE,
+    SATURATION,
+)
 from feedline.kernels.device.common import per_image
 from feedline.kernels.device.transfer import upload_array
 
@@ -43,7 +51,7 @@ def _luma(colours: Tensor, white: int) -> Tensor:
     if colours.shape[3] == 1:
         return colours
     red, green, blue = colours.split(1, dim=3)
-    luma = red * (19595 / 65536) + green * (38470 / 65536) + blue * (7471 / 65536)
+    luma = red * RED_SHARE + green * GREEN_SHARE + blue * BLUE_SHARE
     return luma if white == 1 else (luma + 0.5).floor()
 
 

@@ -14,9 +14,7 @@ from feedline.core.tensors import Tensor
 from feedline.kernels.device import pointwise
 from feedline.kernels.device.common import uses_triton
 from feedline.kernels.device.transfer import upload_array
-from feedline.kernels.frames import EXTENT, FLIPPED, LENGTH, OFFSET, RESIZED, START
-
-_FRACTION = 22
+from feedline.kernels.frames import EXTENT, FLIPPED, FRACTION_BITS, LENGTH, OFFSET, RESIZED, START
 
 
 def resample(
@@ -90,13 +88,13 @@ def _taps(axes: Array, is_cubic: bool, antialias: bool) -> tuple[Array, Array]:
 def _along(images: Tensor, axis: int, sources: Array, weights: Array) -> Tensor:
     in_bytes = images.dtype == torch.uint8
     if in_bytes:
-        weights = (weights * (1 << _FRACTION) + np.copysign(0.5, weights)).astype(np.int32)
+        weights = (weights * (1 << FRACTION_BITS) + np.copysign(0.5, weights)).astype(np.int32)
     lines = images.transpose(1, axis)
     which = torch.arange(len(images), device=images.device)[:, None]
     factors = upload_array(weights if in_bytes else weights.astype(np.float32), images.device)[
         ..., None, None
     ]
-    total: Tensor = 1 << _FRACTION - 1 if in_bytes else 0
+    total: Tensor = 1 << FRACTION_BITS - 1 if in_bytes else 0
     for source, factor in zip(upload_array(sources, images.device), factors):
         total = total + lines[which, source] * factor
-    return ((total >> _FRACTION).clamp(0, 255).to(torch.uint8) if in_bytes else total).transpose(1, axis)
+    return ((total >> FRACTION_BITS).clamp(0, 255).to(torch.uint8) if in_bytes else total).transpose(1, axis)

@@ -28,7 +28,8 @@ _ROW = tl.constexpr(2 * field.FIELDS + 6)
 _START, _LENGTH, _RESIZED, _OFFSET, _EXTENT, _FLIPPED = map(
     tl.constexpr, (field.START, field.LENGTH, field.RESIZED, field.OFFSET, field.EXTENT, field.FLIPPED)
 )
-_FRACTION, _ONE, _HALF = tl.constexpr(22), tl.constexpr(1 << 22), tl.constexpr(1 << 21)
+_FRACTION = tl.constexpr(field.FRACTION_BITS)
+_ONE, _HALF = tl.constexpr(1 << field.FRACTION_BITS), tl.constexpr(1 << field.FRACTION_BITS - 1)
 
 
 def resample(
