@@ -179,3 +179,8 @@ class SpanSource(IndexedFileSource):
 
 def bad_record(error: Exception) -> Block:
     return Block(Objects([None]), 1, None, {0: error})
+
+
+def equal_runs(values: Positions) -> list[slice]:
+    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))

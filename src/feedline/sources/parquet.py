@@ -21,7 +21,7 @@ from feedline.io import parquet, tables
 from feedline.io.tables import Field
 from feedline.sources.catalogue import FileIndex
 from feedline.sources.files import Block
-from feedline.sources.indexed import IndexedFileSource, bad_record
+from feedline.sources.indexed import IndexedFileSource, bad_record, equal_runs
 from feedline.sources.tables import blocks_of
 
 _DECODES_BEFORE_WARNING = 4
@@ -81,7 +81,9 @@ class ParquetRows(IndexedFileSource):
         self.held("groups", _DecodedGroups).budget = run.memory_budget
 
     def read_at(self, files: Positions, records: Positions) -> Iterator[Block]:
-        pieces = [piece for run in _runs(files) for piece in self._take(int(files[run.start]), records[run])]
+        pieces = [
+            piece for run in equal_runs(files) for piece in self._take(int(files[run.start]), records[run])
+        ]
         # Converting costs the same for one row as for thousands, so pieces are joined where they can be.
         for schema, alike in itertools.groupby(pieces, lambda piece: getattr(piece, "schema", None)):
             if schema is None:
@@ -94,7 +96,7 @@ class ParquetRows(IndexedFileSource):
         catalogue = self.catalogue()
         table = catalogue.table[catalogue.table_starts[file] : catalogue.table_starts[file + 1]]
         groups = np.searchsorted(table[:, 1], records, side="right")
-        for run in _runs(groups):
+        for run in equal_runs(groups):
             group = int(groups[run.start])
             try:
                 batch = self.held("groups", _DecodedGroups).get(self.paths[file], group, self._decode)
@@ -108,11 +110,6 @@ class ParquetRows(IndexedFileSource):
         with parquet.open_parquet(path, self.fields, slice(group, group + 1)) as file:
             batches = list(parquet.read_group(file, group, [each.name for each in self.fields]))
             return pa.concat_batches(batches)
-
-
-def _runs(values: Positions) -> list[slice]:
-    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
-    return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
 class _DecodedGroups:

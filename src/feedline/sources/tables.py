@@ -8,8 +8,6 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import field
 
-import numpy as np
-
 from feedline.core import tree
 from feedline.core.chunk import Chunk, concatenate
 from feedline.core.columns import Bytes, Objects
@@ -21,7 +19,7 @@ from feedline.io.jsonl import JsonFormat
 from feedline.io.tables import good_and_bad
 from feedline.io.window import Spans
 from feedline.sources.files import Block, chunk_of
-from feedline.sources.indexed import bad_record
+from feedline.sources.indexed import bad_record, equal_runs
 from feedline.sources.text import LineSource
 
 
@@ -105,11 +103,10 @@ class CsvRows(LineSource):
             yield from super().cut(path, offset or header.end)
 
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
-        firsts = [0, *(np.flatnonzero(files[1:] != files[:-1]) + 1).tolist(), len(files)]
         headers: list[str] = []
-        for first, stop in itertools.pairwise(firsts):
-            header = self._header(self.paths[files[first]])
-            headers += [_as_text(() if header is None else header.names)] * (stop - first)
+        for run in equal_runs(files):
+            header = self._header(self.paths[files[run.start]])
+            headers += [_as_text(() if header is None else header.names)] * (run.stop - run.start)
         yield Block((spans, Objects(headers)), len(spans))
 
 
