@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from feedline.adapters.loader import Batches, Feed, Loader
+from feedline.adapters.loader import DatasetLike, Feed, Loader
 from feedline.core import ownership, tensors, tree
 from feedline.runtime.iterator import DatasetIterator
 
@@ -18,7 +18,7 @@ _BATCHES_ON_DEMAND = 2
 
 
 class JaxLoader(Loader):
-    def __init__(self, dataset: Batches, sharding: Any = None, prefetch: int = 1) -> None:
+    def __init__(self, dataset: DatasetLike, sharding: Any = None, prefetch: int = 1) -> None:
         super().__init__(dataset)
         for leaf in tree.leaves(sharding):
             if leaf is not None and not isinstance(leaf, jax.sharding.Sharding | jax.Device):

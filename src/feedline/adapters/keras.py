@@ -13,14 +13,14 @@ from typing import Any
 from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
-from feedline.adapters.loader import Batches
+from feedline.adapters.loader import DatasetLike
 from feedline.core import tensors
 
 
 class KerasBatches(DataAdapter):  # type: ignore[misc]
     batch_size = None
 
-    def __init__(self, dataset: Batches, signature: Any = None) -> None:
+    def __init__(self, dataset: DatasetLike, signature: Any = None) -> None:
         self._dataset, self._signature = dataset, signature
 
     @property

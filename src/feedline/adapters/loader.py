@@ -12,7 +12,7 @@ from feedline.runtime.iterator import DatasetIterator
 VERSION = 1
 
 
-class Batches(Protocol):
+class DatasetLike(Protocol):
     """What the adapters need of a `Dataset`."""
 
     _node: Node
@@ -26,13 +26,13 @@ class Batches(Protocol):
 
     def cardinality(self) -> Any: ...
 
-    def to_host(self) -> Batches: ...
+    def to_host(self) -> DatasetLike: ...
 
     @property
     def element_spec(self) -> Any: ...
 
 
-def uncounted_pass(dataset: Batches) -> DatasetIterator:
+def uncounted_pass(dataset: DatasetLike) -> DatasetIterator:
     """Gives what the next pass will, and leaves that pass still to come."""
     return DatasetIterator(dataset._node, dataset._options, counts_as_pass=False)
 
@@ -56,7 +56,7 @@ class Loader:
     `epoch` is the number of the pass under way, or else of the next. It rises when a pass runs to its end.
     """
 
-    def __init__(self, dataset: Batches) -> None:
+    def __init__(self, dataset: DatasetLike) -> None:
         self.epoch = 0
         self._dataset = dataset
         self._resumed: DatasetIterator | None = None  # restored, and waiting for the next `iter`

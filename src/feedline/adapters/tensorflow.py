@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedline.adapters.loader import Batches, uncounted_pass
+from feedline.adapters.loader import DatasetLike, uncounted_pass
 from feedline.core import tensors, tree
 from feedline.core.spec import TensorSpec
 
 
-def tf_dataset(dataset: Batches, signature: Any = None) -> tf.data.Dataset:
+def tf_dataset(dataset: DatasetLike, signature: Any = None) -> tf.data.Dataset:
     dataset = dataset.to_host()
     signature = signature_of(dataset) if signature is None else signature
 
@@ -29,7 +29,7 @@ def tf_dataset(dataset: Batches, signature: Any = None) -> tf.data.Dataset:
     return result.apply(tf.data.experimental.assert_cardinality(count))
 
 
-def signature_of(dataset: Batches) -> Any:
+def signature_of(dataset: DatasetLike) -> Any:
     specs = dataset.element_spec
     examples: list[Any] = [None] * len(tree.leaves(specs))
     if any(spec.dtype == object for spec in tree.leaves(specs)):

@@ -89,7 +89,7 @@ class FixedLenSequenceFeature(Feature):
         )
 
 
-def numpy_dtype(dtype: Any) -> np.dtype[Any] | None:
+def dtype_named(dtype: Any) -> np.dtype[Any] | None:
     """The dtype that NumPy or TensorFlow means by `dtype`, or None."""
     try:
         return None if dtype is None else np.dtype(_name_or_self(dtype))
@@ -105,7 +105,7 @@ def _name_or_self(dtype: Any) -> Any:
 def _value_type(dtype: Any) -> ValueType:
     if dtype is bytes or dtype is np.int64 or dtype is np.float32:
         return dtype
-    known = numpy_dtype(dtype)
+    known = dtype_named(dtype)
     name = str(_name_or_self(dtype)) if known is None else known.name
     if name not in _VALUE_TYPES:
         raise TypeError(

@@ -152,10 +152,10 @@ def as_urls(pattern: str, found: Sequence[str]) -> list[str]:
     """The URLs of files that a file system listed for `pattern`."""
     filesystem, name = _remote().locate(pattern)
     # The file system's names lack what selected it: the protocol, a host, the other links of a chain.
-    before, match, after = pattern.rpartition(name.lstrip("/"))
-    if not match:
-        return [filesystem.unstrip_protocol(match) for match in found]
-    return [before + match.lstrip("/") + after for match in found]
+    before, separator, after = pattern.rpartition(name.lstrip("/"))
+    if not separator:
+        return [filesystem.unstrip_protocol(each) for each in found]
+    return [before + each.lstrip("/") + after for each in found]
 
 
 def _remote() -> Any:

@@ -14,7 +14,7 @@ from feedline.core.columns import NUMERIC_KINDS, Array, Bytes, Column, Dense, Ra
 from feedline.core.errors import DataError
 from feedline.core.primitive import Params, Primitive
 from feedline.io.batches import Batches, holds_batches, run_on_bytes
-from feedline.io.features import numpy_dtype
+from feedline.io.features import dtype_named
 from feedline.io.files import is_url, open_file
 
 
@@ -25,7 +25,7 @@ def decode_raw(
 
     With `fixed_length`, each value is first cut, or padded with zeros, to that many bytes.
     """
-    dtype = numpy_dtype(out_type)
+    dtype = dtype_named(out_type)
     if dtype is None or dtype.kind not in NUMERIC_KINDS:
         raise TypeError(f"out_type must be a NumPy type of number, such as np.uint8, not {out_type!r}")
     if fixed_length is not None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.core import keys as hashing
-from feedline.core.chunk import EMPTY, Chunk, concatenate
+from feedline.core.chunk import EMPTY, KEY, Chunk, concatenate
 from feedline.core.draws import Seed
 from feedline.core.failure import Failure
 from feedline.core.function import ElementScope, call_on
@@ -126,7 +126,7 @@ class _Inner(Node):
         return self.outer.has_effects
 
     def stream(self, run: Run) -> Iterator[Chunk]:
-        outer, key = self.outer, int(self.element.tags[0, 0])
+        outer, key = self.outer, int(self.element.tags[0, KEY])
         dataset = self.made or outer.datasets(self.element, run.turn)[0]
         if isinstance(dataset, Failure):
             if run.start == 0:

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline.core import origins, tree, witness
 from feedline.core.arguments import in_fixed_order, tunable
-from feedline.core.chunk import KEY, Chunk, Tags, concatenate, source_tags
+from feedline.core.chunk import KEY, ORIGIN, Chunk, Tags, concatenate, source_tags
 from feedline.core.columns import Column, Objects
 from feedline.core.dice import Dice
 from feedline.core.errors import DataError
@@ -120,7 +120,7 @@ def with_errors(chunk: Chunk, errors: Mapping[int, Exception], source: Node) -> 
         return chunk
     rows = list(chunk.rows())
     for row, error in errors.items():
-        rows[row] = Failure(error, str(source), int(chunk.tags[row, 1]))
+        rows[row] = Failure(error, str(source), int(chunk.tags[row, ORIGIN]))
     return chunk.with_rows(rows)
 
 

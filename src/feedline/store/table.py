@@ -19,7 +19,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from feedline.core import origins
-from feedline.core.chunk import Chunk, concatenate, make_tags, scatter
+from feedline.core.chunk import KEY, ORIGIN, Chunk, concatenate, make_tags, scatter
 from feedline.core.columns import Column, Dense, Objects
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
@@ -117,7 +117,7 @@ class Table:
             return Chunk(data, make_tags(keys.array, sources.array), members)
         # Origins mean nothing in another process, so errors further down name this file.
         tags = make_tags(keys.array, at + origins.first_record(str(self.path)))
-        return Chunk(data, tags, None if members is None else _with_origins(members, tags[:, 1]))
+        return Chunk(data, tags, None if members is None else _with_origins(members, tags[:, ORIGIN]))
 
     def _check(self, blocks: Positions) -> None:
         """Compares each block with its checksum, the first time it is read."""
@@ -148,7 +148,7 @@ class Table:
 def _with_origins(keys: Column, sources: NDArray[np.uint64]) -> Column:
     if isinstance(keys, Dense):
         tags = np.empty((*keys.array.shape, 2), np.uint64)
-        tags[..., 0], tags[..., 1] = keys.array, sources[:, None]
+        tags[..., KEY], tags[..., ORIGIN] = keys.array, sources[:, None]
         return Dense(tags)
     return Objects([row if row is None else make_tags(row, own) for row, own in zip(keys.rows(), sources)])
 
