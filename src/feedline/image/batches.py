@@ -113,7 +113,7 @@ class Operation:
         result: Callable[..., Form] | None = None,
         fuse: Callable[[Primitive, Params, Params], tuple[Primitive, Params] | None] | None = None,
     ) -> None:
-        self.name, self.transform, self.dtypes, self.result = name, transform, dtypes, result
+        self.transform, self.dtypes, self.result = transform, dtypes, result
         self.primitive = Primitive(
             name, self.run, random=random, fills_out=True, takes_tensors=True, scales=scales, on_rows=on_rows
         )

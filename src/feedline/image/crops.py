@@ -86,7 +86,8 @@ def pad(
 ) -> Any:
     """Adds `padding` pixels on all sides, `(rows, columns)` on both, or `((top, bottom), (left, right))`.
 
-    `fill` means what `mode` does to `np.pad`. A mask is padded with `mask_fill`, or else like its image.
+    `fill` means what `mode` does to `np.pad`. A mask is padded with `mask_fill`, or else by the same
+    `fill`, with 0 as its constant.
     """
     step = _Pad(_checked_margins(padding), _checked_padding(fill, fill_value, mask_fill))
     return chain.call("pad", step, image, mask)

@@ -22,8 +22,9 @@ def decode(
     """Decodes a JPEG, PNG, WebP, BMP, GIF or TIFF file, by default to upright H×W×3 uint8 RGB.
 
     `channels` is 1, 3, 4, or None for those stored; `depth` is 8, 16, or None for that stored. `indices`
-    gives a mask's palette indices or grey levels as H×W×1. `orient=False` ignores EXIF's orientation. Alpha
-    that is not kept is dropped, or blends the image with `background`, a colour from 0 to 255.
+    gives a mask's palette indices or grey levels as H×W×1. `orient=False` ignores EXIF's orientation, except
+    a TIFF file's. Alpha that is not kept is dropped, or blends the image with `background`, a colour from 0
+    to 255.
 
     Below `to_device` it gives tensors, and there `nvjpeg=True` has the GPU decode the JPEG files that it can.
     """

@@ -25,7 +25,7 @@ class Decoding(NamedTuple):
     indices: bool
     orient: bool
     background: tuple[float, ...] | None
-    nvjpeg: bool = False
+    nvjpeg: bool
 
 
 class Resizing(NamedTuple):

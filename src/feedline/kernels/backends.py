@@ -1,4 +1,7 @@
-"""Picks the kernels for an array or a tensor. `cpu` and `device` have modules of the same names and calls."""
+"""Picks the kernels for an array or a tensor.
+
+The modules that `kernels()` picks have the same calls in `cpu` and `device`, except `colour.to_one_channel`.
+"""
 
 from __future__ import annotations
 

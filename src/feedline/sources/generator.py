@@ -76,7 +76,7 @@ class Generator(Node):
 
     def _elements(self) -> Any:
         """The generator's elements as copies, then the error that ended it, if one did."""
-        position, values = 0, None
+        position = 0
         try:
             values = self.function(*ownership.writable(ownership.independent(self.args)))
             for value in values:

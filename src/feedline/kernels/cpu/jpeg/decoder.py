@@ -29,7 +29,7 @@ _kept = threading.local()
 def decode(data: Array, headers: Array, boxes: Array, addresses: Array) -> int:
     """Writes the RGB pixels in each `(top, left, height, width)` to its address. An empty box only checks.
 
-    Gives DECODABLE, or the first fault. Files that are neither DECODABLE nor CHECKABLE are passed over.
+    Every file must be DECODABLE or CHECKABLE. Gives DECODABLE, or the first fault.
     """
     if not hasattr(_kept, "tables"):
         # Most files have the standard's tables, which are then built once.
@@ -71,8 +71,6 @@ def _decode(
     members = np.zeros((h.MOST_BLOCKS_IN_MCU, 6), np.int64)
     for file in range(len(headers)):
         header, box = headers[file], (boxes[file, 0], boxes[file, 1], boxes[file, 2], boxes[file, 3])
-        if header[h.STATUS] > h.CHECKABLE:
-            continue
         if not _prepare_tables(data, header, tables, steps):
             return h.DAMAGED
         mcus = _covering(header, box)
