@@ -25,7 +25,7 @@ class Decoding(NamedTuple):
     indices: bool
     orient: bool
     background: tuple[float, ...] | None
-    nvjpeg: bool = False
+    nvjpeg: bool
 
 
 class Resizing(NamedTuple):
@@ -37,6 +37,13 @@ class Padding(NamedTuple):
     fill: str
     value: tuple[float, ...]
     mask_value: float | None
+
+    def for_mask(self) -> tuple[str, tuple[float, ...]]:
+        """A mask's `fill` and `value`."""
+        return self.fill if self.mask_value is None else "constant", (self.mask_value or 0,)
+
+
+NO_PADDING = Padding("constant", (0,), None)
 
 
 class Scaling(NamedTuple):

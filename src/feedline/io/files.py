@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import itertools
 import os
@@ -29,6 +30,13 @@ def open_file(path: str, mode: Literal["rb", "wb"] = "rb") -> BinaryIO:
         return cast(BinaryIO, RemoteFile(path))
     filesystem, name = _remote().locate(path)
     return cast(BinaryIO, filesystem.open(name, mode))
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether a disk or a server failed. Decoders report damaged data as a bare OSError with no number."""
+    if not isinstance(error, OSError) or error.errno == errno.EINVAL:  # as from a seek to a damaged offset
+        return False
+    return type(error) is not OSError or error.errno is not None
 
 
 class FileStatus(NamedTuple):
@@ -144,10 +152,10 @@ def as_urls(pattern: str, found: Sequence[str]) -> list[str]:
     """The URLs of files that a file system listed for `pattern`."""
     filesystem, name = _remote().locate(pattern)
     # The file system's names lack what selected it: the protocol, a host, the other links of a chain.
-    before, match, after = pattern.rpartition(name.lstrip("/"))
-    if not match:
-        return [filesystem.unstrip_protocol(match) for match in found]
-    return [before + match.lstrip("/") + after for match in found]
+    before, separator, after = pattern.rpartition(name.lstrip("/"))
+    if not separator:
+        return [filesystem.unstrip_protocol(each) for each in found]
+    return [before + each.lstrip("/") + after for each in found]
 
 
 def _remote() -> Any:

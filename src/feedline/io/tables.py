@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from feedline.core import tree
+from feedline.core.arguments import in_fixed_order
 from feedline.core.columns import Bytes, Column, Dense, Objects, Ragged
 from feedline.core.errors import DataError
 
@@ -50,7 +52,9 @@ class Choices(NamedTuple):
         for name, value in (("dtypes", dtypes), ("defaults", defaults)):
             if value is not None and not isinstance(value, Mapping):
                 raise TypeError(f"{name} must be a dict by column name, not {value!r}")
-        names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        names = (
+            None if columns is None else [columns] if isinstance(columns, str) else in_fixed_order(columns)
+        )
         if names is not None and not 0 < len(names) == len(set(names)):
             raise ValueError(f"columns must name at least one column, and each only once, not {names}")
         return cls(names, dict(dtypes or {}), dict(defaults or {}))
@@ -185,11 +189,30 @@ def _arrow_type(name: str, dtype: Any) -> Any:
 def _checked_default(name: str, default: Any, kind: Any) -> Any:
     fills_items = is_list(kind) and not isinstance(default, list | tuple | np.ndarray)
     try:
-        return pa.scalar(default).cast(kind.value_type if fills_items else kind).as_py()
+        value, wanted = pa.scalar(default), kind.value_type if fills_items else kind
+        _check_booleans(pa.repeat(value, 1), wanted)
+        return value.cast(wanted).as_py()
     except (pa.ArrowException, OverflowError):
         raise ValueError(
             f"defaults[{name!r}] is {default!r}, but the column is {type_name(kind)}; see dtypes="
         ) from None
+
+
+def _check_booleans(array: Any, kind: Any) -> None:
+    """Before a cast to `kind`, in which Arrow would make True of any number but 0."""
+    given = _usual_type(array.type)
+    if is_list(kind) and is_list(array.type):
+        _check_booleans(array.flatten(), kind.value_type)
+    elif types.is_struct(kind) and types.is_struct(array.type):
+        for child, values in zip(array.type, array.flatten()):
+            if (at := kind.get_field_index(child.name)) >= 0:
+                _check_booleans(values, kind.field(at).type)
+    elif types.is_boolean(kind) and (
+        types.is_integer(given) or types.is_floating(given) or types.is_decimal(given)
+    ):
+        numbers = array.cast(pa.float64(), safe=False).drop_null().to_numpy()
+        if len(others := numbers[(numbers != 0) & (numbers != 1)]):
+            raise pa.ArrowInvalid(f"{others[0]:g} is neither 0 nor 1")
 
 
 def _usual_type(kind: Any) -> Any:
@@ -232,12 +255,18 @@ def _is_number(kind: Any) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
+def objects(values: Sequence[Any], field: Field) -> Objects:
+    """Each gap gets a default of its own, since a function may edit it."""
+    return Objects([copy.deepcopy(field.default) if value is None else value for value in values])
+
+
 def to_column(array: Any, field: Field) -> tree.Tree:
     kind, default = field.type, field.default
     if kind is None:
-        return Objects([default if value is None else value for value in array.to_pylist()])
+        return objects(array.to_pylist(), field)
     try:
         if array.type != kind and not (kind == REPEATED_TEXT and array.type == pa.string()):
+            _check_booleans(array, kind)
             array = array.cast(pa.string() if kind == REPEATED_TEXT else kind)
         if array.null_count and default is not None and isinstance(default, list) == is_list(kind):
             array = array.fill_null(pa.scalar(default, kind))

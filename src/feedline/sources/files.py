@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core import origins, tree, witness
-from feedline.core.arguments import tunable
-from feedline.core.chunk import KEY, Chunk, Tags, concatenate, source_tags
+from feedline.core.arguments import in_fixed_order, tunable
+from feedline.core.chunk import KEY, ORIGIN, Chunk, Tags, concatenate, source_tags
 from feedline.core.columns import Column, Objects
 from feedline.core.dice import Dice
 from feedline.core.errors import DataError
@@ -121,7 +121,7 @@ def with_errors(chunk: Chunk, errors: Mapping[int, Exception], source: Node) -> 
         return chunk
     rows = list(chunk.rows())
     for row, error in errors.items():
-        rows[row] = Failure(error, str(source), int(chunk.tags[row, 1]))
+        rows[row] = Failure(error, str(source), int(chunk.tags[row, ORIGIN]))
     return chunk.with_rows(rows)
 
 
@@ -141,7 +141,7 @@ def file_names(files: Any) -> tuple[str, ...]:
     """A name or a glob, or a list of them, as file names. Each glob's matches are sorted."""
     if isinstance(files, _Expanded):
         return files
-    given = [files] if isinstance(files, str | bytes | os.PathLike) else files
+    given = [files] if isinstance(files, str | bytes | os.PathLike) else in_fixed_order(files)
     patterns = [each for pattern in given for each in expand_braces(os.fsdecode(pattern))]
     if not patterns:
         raise ValueError("the list of files is empty")

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Array
-from feedline.kernels.adjustments import BRIGHTNESS, CONTRAST, HUE, SATURATION
+from feedline.kernels.adjustments import (
+    BLUE_SHARE,
+    BRIGHTNESS,
+    CONTRAST,
+    GREEN_SHARE,
+    HUE,
+    RED_SHARE,
+    SATURATION,
+)
 from feedline.kernels.cpu import simd
 from feedline.kernels.cpu.helpers import inline
 from feedline.kernels.cpu.jit import kernel, reads, writes
@@ -70,6 +78,8 @@ def _kernel(dtype: np.dtype[Any], channels: int) -> Callable[..., None]:
                     colour = _floats(planes[0], planes[green], planes[blue])
                     if kind == HUE:
                         r, g, b = _turned(colour, amount, 0.5 if in_bytes else 0.0)
+                    elif kind == SATURATION and amount == 0:  # luma needs no white, so it is not clipped
+                        r = g = b = _luma(colour, in_bytes)
                     else:
                         base = (
                             _luma(colour, in_bytes)
@@ -107,10 +117,7 @@ def _luma_kernel(dtype: np.dtype[Any], channels: int) -> Callable[..., None]:
         for vector in range((len(target) + _PIXELS - 1) // _PIXELS):
             at = min(vector * _PIXELS, len(target) - _PIXELS)
             planes = simd.load_planes(source, at * channels, _PIXELS, channels)
-            colour = _floats(planes[0], planes[1], planes[2])
-            luma = _luma(colour, in_bytes)
-            if not in_bytes:
-                luma = _blend(colour[0], luma, 0, 1)
+            luma = _luma(_floats(planes[0], planes[1], planes[2]), in_bytes)
             simd.store(target, at, simd.convert(luma, target))
 
     return lumas
@@ -129,9 +136,8 @@ def _floor(values: Vector) -> Vector:
 
 @inline
 def _luma(colour: Colour, rounds: bool) -> Vector:
-    """ITU-R BT.601, in 65536ths so that it is exact for uint8."""
     red, green, blue = colour
-    luma = red * (19595 / 65536) + green * (38470 / 65536) + blue * (7471 / 65536)
+    luma = red * RED_SHARE + green * GREEN_SHARE + blue * BLUE_SHARE
     return _floor(luma + 0.5) if rounds else luma
 
 

@@ -9,7 +9,15 @@ import torch
 
 from feedline.core.columns import Array
 from feedline.core.tensors import Tensor
-from feedline.kernels.adjustments import BRIGHTNESS, CONTRAST, HUE, SATURATION
+from feedline.kernels.adjustments import (
+    BLUE_SHARE,
+    BRIGHTNESS,
+    CONTRAST,
+    GREEN_SHARE,
+    HUE,
+    RED_SHARE,
+    SATURATION,
+)
 from feedline.kernels.device.common import per_image
 from feedline.kernels.device.transfer import upload_array
 
@@ -43,7 +51,7 @@ def _luma(colours: Tensor, white: int) -> Tensor:
     if colours.shape[3] == 1:
         return colours
     red, green, blue = colours.split(1, dim=3)
-    luma = red * (19595 / 65536) + green * (38470 / 65536) + blue * (7471 / 65536)
+    luma = red * RED_SHARE + green * GREEN_SHARE + blue * BLUE_SHARE
     return luma if white == 1 else (luma + 0.5).floor()
 
 
@@ -53,6 +61,11 @@ def _contrast(colours: Tensor, factor: Tensor, white: int) -> Tensor:
         return blend(colours, luma.mean((1, 2), keepdim=True), factor, white)
     count = luma[0].numel()
     return blend(colours, (2 * luma.long().sum((1, 2), keepdim=True) + count) // (2 * count), factor, white)
+
+
+def _saturation(colours: Tensor, factor: Tensor, white: int) -> Tensor:
+    luma = _luma(colours, white)
+    return torch.where(factor == 0, luma, blend(colours, luma, factor, white))
 
 
 def _hue(colours: Tensor, turns: Tensor, white: int) -> Tensor:
@@ -70,6 +83,6 @@ def _hue(colours: Tensor, turns: Tensor, white: int) -> Tensor:
 _ADJUSTMENTS: dict[int, Adjustment] = {
     BRIGHTNESS: lambda colours, factor, white: blend(colours, 0, factor, white),
     CONTRAST: _contrast,
-    SATURATION: lambda colours, factor, white: blend(colours, _luma(colours, white), factor, white),
+    SATURATION: _saturation,
     HUE: _hue,
 }
