@@ -6,6 +6,7 @@ marked read-only, and NumPy passes that mark on to views, so it is copied only i
 
 from __future__ import annotations
 
+import operator
 import sys
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
@@ -222,7 +223,7 @@ def column_of(values: Sequence[Any]) -> Column:
         if kind is np.ndarray and first.ndim:
             if len(values) == 1:
                 return Dense(first[None])
-            if len({(value.shape, value.dtype) for value in values}) == 1:
+            if _all_equal(list(map(_SHAPE, values))) and _all_equal(list(map(_DTYPE, values))):
                 return Dense(_concatenate(values).reshape(len(values), *first.shape))
     return Objects(list(values))
 
@@ -253,6 +254,13 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.setflags(write=False)
     return view
+
+
+_SHAPE, _DTYPE = operator.attrgetter("shape"), operator.attrgetter("dtype")
+
+
+def _all_equal(values: list[Any]) -> bool:
+    return values.count(values[0]) == len(values)
 
 
 def _concatenate(arrays: Sequence[Array]) -> Array:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import buffers, tree
-from feedline.core.columns import NUMERIC_KINDS, read_only
+from feedline.core.columns import NUMERIC_KINDS, Bytes, Dense, Objects, read_only
 
 IMMUTABLE = frozenset(
     {type(None), bool, int, float, complex, bytes, str, *np.sctypeDict.values()} - {np.void, np.object_}
@@ -135,6 +135,13 @@ def all_plain(values: list[Any]) -> bool:
 
 def all_immutable(values: Iterable[Any]) -> bool:
     return IMMUTABLE.issuperset(map(type, values))
+
+
+def holds_scalars(data: tree.Tree) -> bool:
+    """Whether the rows of a chunk's data are single values that nobody can edit."""
+    if isinstance(data, Dense):
+        return data.array.ndim == 1 and data.array.dtype.kind in NUMERIC_KINDS
+    return isinstance(data, Bytes) or (isinstance(data, Objects) and all_immutable(data.values))
 
 
 def is_tensor(value: Any) -> bool:

@@ -7,9 +7,11 @@ from dataclasses import field
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from feedline.core import ownership
 from feedline.core.chunk import Chunk
-from feedline.core.columns import Column, Dense, Objects
+from feedline.core.columns import Column, Dense, Objects, column_of
 from feedline.core.failure import Failure
 from feedline.core.function import ElementScope, call_on, name_of
 from feedline.core.node import Calling, Transform, node_class
@@ -17,6 +19,7 @@ from feedline.core.options import Options
 from feedline.core.primitive import Traced
 
 Executor = Literal["auto", "thread", "process"]
+_SMALL_ARRAY = 4096  # bytes. Copying it into a column costs less than marking it read-only.
 
 
 @node_class
@@ -69,11 +72,23 @@ class Map(Calling, Transform):
 
     def apply(self, chunk: Chunk, turn: int) -> Chunk:
         before, after = self.value_rules(chunk)
-        invoke = self.invoke
         scope = ElementScope(self.seed_in(turn), chunk, self)
+        call = self._caller(chunk, before)
         if after is ownership.detached:
-            return chunk.with_rows(scope.each(lambda element: ownership.claimed([invoke(before(element))])))
-        return chunk.with_rows(scope.each(lambda element: after(invoke(before(element)))))
+            claimed = ownership.claimed
+            return chunk.with_rows(scope.each(lambda element: claimed([call(element)])))
+        # A pure function leaves its earlier results alone, so they can be looked at together.
+        rows = scope.each(call)
+        is_small = len(rows) > 1 and type(rows[0]) is np.ndarray and rows[0].nbytes <= _SMALL_ARRAY
+        if is_small and isinstance(column := column_of(rows), Dense) and not column.array.dtype.hasobject:
+            return chunk.with_data(column)
+        return chunk.with_rows(rows if ownership.all_immutable(rows) else list(map(after, rows)))
+
+    def _caller(self, chunk: Chunk, before: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        invoke = self.invoke
+        if type(self).invoke is Map.invoke and ownership.holds_scalars(chunk.data):
+            return self.function
+        return lambda element: invoke(before(element))
 
 
 @node_class

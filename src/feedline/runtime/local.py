@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from feedline.runtime.processes import SharedFunctions, Shipment
 
 _log = logging.getLogger("feedline")
-_PROCESS_TASK_SECONDS = 0.06
+_PROCESS_TASK_SECONDS = 0.1
+_BYTE_SECONDS = 0.3e-9  # to copy a result into shared memory and out again
 _TRIAL_SECONDS = 1.5  # in processes, before they are compared with threads
 _LOOK_SECONDS = 2.0  # between looks at the GIL
 
@@ -49,6 +50,8 @@ class LocalPool:
         self._proofs: list[Proof] = []
         self._next_look = 0.0
         self._trial: tuple[float, float] | None = None  # the rate on threads, and when to compare
+        # The share of the cores with which threads are left alone. Moving a proved function risks nothing.
+        self._enough = 0.7 if self._work.has_effects else 0.9
         many = stage.workers != 1 and session.cores > 1
         self._may_move = stage.executor == "auto" and many and bool(self._work.functions)
         needs_own_copies = stage.workers != 1 and not self._work.thread_safe
@@ -138,11 +141,11 @@ class LocalPool:
         from feedline.runtime.pickling import NotPortable
         from feedline.runtime.processes import WorkerDied
 
-        is_suspect = _runs_per_element(self._work) and self._threads_leave_cores_idle()
-        if (
-            not is_suspect
-            or not (_gil_is_held() or self._tuner.fails_to_scale)
-            or not self._threads_leave_cores_idle()
+        is_suspect = _runs_per_element(self._work) and self._processes_could_gain()
+        if not (
+            is_suspect
+            and (_gil_is_held() or self._tuner.fails_to_scale(self._enough))
+            and self._processes_could_gain()
         ):
             self._next_look = time.perf_counter() + (0.1 if self._tuner.is_settling else _LOOK_SECONDS)
             return
@@ -152,7 +155,9 @@ class LocalPool:
             return
         rate = self._tuner.rate
         try:
-            self._current_shipment().warm_up(self._tuner.fixed or min(self._session.cores, _most_processes()))
+            self._current_shipment().warm_up(
+                self._tuner.fixed or min(self._session.cores, self._most_processes)
+            )
         except (NotPortable, WorkerDied, OSError) as error:
             self._stay(f"it cannot be pickled ({error})" if isinstance(error, NotPortable) else str(error))
             return
@@ -162,9 +167,17 @@ class LocalPool:
         self._trial = max(rate, self._tuner.rate), time.perf_counter() + _TRIAL_SECONDS
         self._use_processes(True)
 
-    def _threads_leave_cores_idle(self) -> bool:
-        """Where they do not, a thread wakes late for want of a core, which says nothing about the GIL."""
-        return not self._tuner.is_settling and self._tuner.cores_used < 0.7 * self._session.cores
+    def _processes_could_gain(self) -> bool:
+        """Not for work that mostly waits or has large results, nor where threads fill the cores already."""
+        tuner = self._tuner
+        if tuner.is_settling or tuner.cores_used >= self._enough * self._session.cores:
+            return False
+        bound = tuner.rate_without_gil(tuner.fixed or self._most_processes, tuner.row_bytes * _BYTE_SECONDS)
+        return bound > 1.1 * tuner.rate
+
+    @property
+    def _most_processes(self) -> int:
+        return min(self._session.cores * (4 if self._tuner.may_wait else 1), _descriptor_limit())
 
     def _judge_trial(self, rate_on_threads: float) -> None:
         tuner = self._tuner
@@ -178,9 +191,7 @@ class LocalPool:
         if wanted != self._placement.in_processes:
             self._placement.in_processes = wanted
             if wanted:
-                tuner.restart(
-                    min(4 * cores if tuner.may_wait else cores, _most_processes()), _PROCESS_TASK_SECONDS
-                )
+                tuner.restart(self._most_processes, _PROCESS_TASK_SECONDS)
             else:
                 tuner.restart(MOST_WORKERS if tuner.may_wait else cores, THREAD_TASK_SECONDS)
         self._stage.notes["placement"] = (
@@ -240,8 +251,8 @@ def _gil_is_held() -> bool:
     return late >= 4
 
 
-def _most_processes() -> int:
-    """Each takes two descriptors, and half of the limit is left for others."""
+def _descriptor_limit() -> int:
+    """In processes. Each takes two descriptors, and half of the limit is left for others."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return MOST_WORKERS if limit == resource.RLIM_INFINITY else max(1, limit // 4)
 

@@ -18,10 +18,11 @@ _TASK_BYTES = 8 << 20
 # only computes gets chunks up to so many times as large, once they are a small share of all that was done.
 _LONG_RUN_FACTOR = 4
 _SHARE_OF_RUN = 1 / 16
+# Handing a chunk over holds the GIL for about a fifth of this, so hundreds of workers need longer tasks.
+_HANDOVER_SECONDS = 0.0005
 # A chunk holds no more than the consumer uses in this time, so little is computed long before it is needed.
 _PACE_SECONDS = 0.05
-# A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
-_MOST_WAITING_ROWS = 1024
+_WAITING_ROWS_A_SECOND = 256_000  # of `task_seconds`
 _SHORTEST_PERIOD = 0.05
 _STARVED = 0.02  # the share of its time for which the consumer may wait
 _LARGEST_STEP = 4.0
@@ -46,9 +47,9 @@ class _Period:
 class Tuner:
     def __init__(self, cores: int, workers: int | None, may_wait: bool, fan_in: int = 1) -> None:
         """`workers` is the user's number, if any. Work that `may_wait` can use more workers than cores."""
-        self.cores, self.fixed, self.may_wait = cores, workers, may_wait
+        self.cores, self.fixed, self.may_wait, self._fan_in = cores, workers, may_wait, fan_in
         self.most_workers = workers or (MOST_WORKERS if may_wait else cores)
-        self.most_rows = max(1, (_MOST_WAITING_ROWS if may_wait else MOST_ROWS) // fan_in)
+        self.most_rows = max(1, MOST_ROWS // fan_in)
         self.task_seconds = THREAD_TASK_SECONDS
         self.task_bytes = _TASK_BYTES
         self.long_run_factor = 1 if may_wait else _LONG_RUN_FACTOR
@@ -59,7 +60,7 @@ class Tuner:
         # Smoothed costs of one output row.
         self.row_seconds = self.row_bytes = self.consumer_seconds = 0.0
         # From the last review.
-        self.rate = self.cores_used = 0.0
+        self.rate = self.cores_used = self._busy_workers = 0.0
         self.is_starved = False  # the consumer waited, with the workers busy
         self.is_settling = True
         self._worked = 0.0  # seconds, in this pass
@@ -73,11 +74,17 @@ class Tuner:
         """Tasks that may be running or waiting for the consumer."""
         return self.workers * self.tasks_each
 
-    @property
-    def fails_to_scale(self) -> bool:
-        """The work computes, and more workers no longer help, though cores are left."""
+    def fails_to_scale(self, share: float) -> bool:
+        """The work computes, and more workers no longer help, though it has less than this share of cores."""
         possible = min(self.cores, self.fixed or self.cores)
-        return self.is_starved and not self.is_settling and 0.45 < self.cores_used < 0.7 * possible
+        return self.is_starved and not self.is_settling and 0.45 < self.cores_used < share * possible
+
+    def rate_without_gil(self, workers: int, extra_cpu: float) -> float:
+        """An upper bound on the rate of so many workers in processes, if a row then takes more CPU time."""
+        cpu = self.cores_used / max(self.rate, 1e-9)
+        # At worst, a row has waited for the GIL while every other busy worker had it.
+        waiting = max(0.0, self._busy_workers * (1 / max(self.rate, 1e-9) - cpu))
+        return min(workers / (waiting + cpu + extra_cpu), self.cores / (cpu + extra_cpu))
 
     def restart(self, most_workers: int | None = None, task_seconds: float | None = None) -> None:
         """A new pass begins, or the work moves to another kind of pool. What was learned stays."""
@@ -120,20 +127,29 @@ class Tuner:
 
     def _choose_rows(self, done: int) -> None:
         earned = _SHARE_OF_RUN * self._worked / self.workers / self.task_seconds
-        factor = min(max(1.0, earned), self.long_run_factor)
+        factor = min(
+            max(1.0, earned), self.long_run_factor if self.task_seconds == THREAD_TASK_SECONDS else 1
+        )
+        crowded = min(3 * earned, self.workers * _HANDOVER_SECONDS / self.task_seconds)
+        # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
+        waiting_rows = (
+            _WAITING_ROWS_A_SECOND * min(self.task_seconds, 0.03) / self._fan_in
+            if self.may_wait
+            else math.inf
+        )
         wanted = min(
-            factor * self.task_seconds / max(self.row_seconds, 1e-9),
+            max(factor, crowded) * self.task_seconds / max(self.row_seconds, 1e-9),
             max(
                 _PACE_SECONDS / max(self.consumer_seconds, 1e-9),
                 self.free_seconds / max(self.row_seconds, 1e-9),
             ),
             factor * self.task_bytes / max(self.row_bytes, 1),
         )
-        self.rows = int(max(1, min(wanted, self.most_rows, max(self.rows, 8 * done))))
+        self.rows = int(max(1, min(wanted, self.most_rows, waiting_rows, max(self.rows, 8 * done))))
 
     def _review(self, period: _Period, now: float) -> None:
         seconds = now - period.start
-        busy_workers = period.busy / seconds
+        self._busy_workers = busy_workers = period.busy / seconds
         is_fed = period.waited < _STARVED * seconds
         cpu_share = min(1.0, period.cpu / max(period.wall, 1e-9))
         self.cores_used = busy_workers * cpu_share

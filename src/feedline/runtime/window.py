@@ -330,7 +330,8 @@ class Window:
                 return
             self._account(size - task.size)
             task.size, task.done = size, True
-            self._has_result.notify()
+            if self._stage.any_order or self._tasks[0] is task:
+                self._has_result.notify()
             if result is not None and is_clean and not task.deferred:
                 tuner, counters = self._tuner, self._counters
                 held = size if result is given else size + task.given_bytes
