@@ -167,6 +167,30 @@ def test_a_pass_over_the_whole_dataset_on_one_rank_keeps_it_in_step():
     assert epochs[0] != epochs[1]
 
 
+def both_shards():
+    base = fl.Dataset.range(20).shuffle(seed=1)
+    return base.shard(2, 0).concatenate(base.shard(2, 1))
+
+
+def test_shards_of_one_shuffle_in_one_pipeline_are_disjoint():
+    base, dataset = fl.Dataset.range(20).shuffle(seed=1), both_shards()
+    for order in values(base), values(base):
+        assert values(dataset) == order[::2] + order[1::2]
+    assert sorted(np.ravel(global_batches(on_ranks(lambda: both_shards().batch(4), 2)))) == list(range(20))
+    twice = values(base.shard(2, 0).concatenate(base.shard(2, 0)))
+    assert twice[:10] != twice[10:]
+    assert_resumes(both_shards)
+
+
+def test_a_state_in_which_each_shard_has_its_own_order_goes_on_with_it():
+    base = fl.Dataset.range(20).shuffle(seed=1)
+    orders = values(base.concatenate(base))
+    state = iter(both_shards()).state_dict()
+    state["seeds"] = [":".join(seed.split(":")[:2]) for seed in state["seeds"]]
+    again = resumed(both_shards(), state).state_dict()
+    assert values(resumed(both_shards(), again)) == orders[:20:2] + orders[21::2]
+
+
 def test_ranks_draw_differently_below_for_rank():
     ranks = on_ranks(lambda: fl.Dataset.range(8).batch(4), 2)
     draws = [draw for rank in ranks for draw in values(rank.map(lambda _: fl.random.uniform()))]

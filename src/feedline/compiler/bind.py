@@ -28,6 +28,7 @@ class _Below(NamedTuple):
     span: int = 1  # turns of the node in one pass
     governor: Node | None = None  # the last `for_rank` or `shard`
     by_value: bool = False  # between it and the governor, something decides by values
+    parts: tuple[Dice, ...] = ()  # the counts of every `for_rank` and `shard`
 
 
 @dataclass(eq=False)
@@ -39,6 +40,8 @@ class _Use:
     span: int
     value: int = 0
     epoch: int = 0
+    # Which use of its dice it draws as, if that is not its place among all of them.
+    occurrence: int | None = None
 
 
 @dataclass(eq=False)
@@ -47,7 +50,7 @@ class Binding:
     uses: list[_Use] = field(default_factory=list)
 
     def seeds(self) -> list[list[int]]:
-        return [[use.value, use.epoch] for use in self.uses]
+        return [[n for n in (use.value, use.epoch, use.occurrence) if n is not None] for use in self.uses]
 
     @property
     def is_governed(self) -> bool:
@@ -126,7 +129,8 @@ def _counter(dice: Dice, below: _Below) -> Dice:
 def _above(node: Node, below: _Below) -> _Below:
     governor = below.governor or (node if node.own_count else None)
     by_value = below.by_value or (governor is not None and node.decides_by_value)
-    return _Below(below.span * max(1, node.turns), governor, by_value)
+    parts = (*below.parts, node.own_count) if node.own_count else below.parts
+    return _Below(below.span * max(1, node.turns), governor, by_value, parts)
 
 
 def _walk(node: Node, below: _Below) -> list[tuple[Node, _Below]]:
@@ -144,7 +148,7 @@ class _Binder:
     written: set[Hashable] = field(default_factory=set)
     nodes: int = 0
 
-    def bind(self, node: Node, below: _Below, occurrences: Counter[Dice]) -> Node:
+    def bind(self, node: Node, below: _Below, occurrences: Counter[Hashable]) -> Node:
         above, inputs = _above(node, below), []
         before = occurrences.copy() if node.aligns_inputs else occurrences
         for source in node.inputs:
@@ -157,8 +161,8 @@ class _Binder:
         if isinstance(node, Calling):
             changes["proof"] = _proof_in_place(node, inputs[0], self.written)
         if node.dice is not None:
-            changes["seed"] = self.seed(node, node.dice, changes.get("proof"), below, occurrences[node.dice])
-            occurrences[node.dice] += 1
+            changes["seed"] = self.seed(node, node.dice, changes.get("proof"), below, occurrences)
+            occurrences.update([node.dice, (node.dice, below.parts)])
         bound = node.with_inputs(inputs).changed(**changes)
         if (
             below.governor is not None
@@ -169,7 +173,9 @@ class _Binder:
             )
         return bound.bound(self.options)
 
-    def seed(self, node: Node, dice: Dice, proof: Proof | None, below: _Below, occurrence: int) -> Seed:
+    def seed(
+        self, node: Node, dice: Dice, proof: Proof | None, below: _Below, occurrences: Counter[Hashable]
+    ) -> Seed:
         if dice not in self.ordinals:
             self.ordinals[dice] = sum(other.kind == dice.kind for other in self.ordinals)
         use = _Use(dice, _counter(dice, below), below.span)
@@ -191,8 +197,12 @@ class _Binder:
         else:
             use.value = dice.fresh_seed
         use.epoch = use.counter.passes if self.outer is None else self.outer.epoch
+        # Each shard counts by itself, so that the shards of one shuffle are cut from the same order.
+        occurrence = occurrences[dice, below.parts]
         if self.saved is not None:
-            use.value, use.epoch = self.saved[len(self.uses)]
+            use.value, use.epoch, *rest = self.saved[len(self.uses)]
+            occurrence = rest[0] if rest else occurrences[dice]
             dice.fresh_seed, use.counter.passes = use.value, use.epoch
+        use.occurrence = None if occurrence == occurrences[dice] else occurrence
         self.uses.append(use)
         return Seed(use.value, 0 if dice.fixed else use.epoch + (occurrence << _OCCURRENCE_SHIFT))

@@ -31,7 +31,7 @@ def state_of(binding: Binding, description: list[str], place: Place) -> dict[str
     return {
         "version": VERSION,
         "pipeline": description,
-        "seeds": [f"{value:x}:{epoch:x}" for value, epoch in binding.seeds()],
+        "seeds": [":".join(f"{part:x}" for part in seed) for seed in binding.seeds()],
         "position": place[0],
         "mark": json.dumps(place[1], separators=(",", ":"), default=int),
     }
