@@ -191,6 +191,14 @@ def test_a_state_in_which_each_shard_has_its_own_order_goes_on_with_it():
     assert values(resumed(both_shards(), again)) == orders[:20:2] + orders[21::2]
 
 
+def test_set_epoch_agrees_with_counting_when_one_input_is_repeated():
+    inputs = fl.Dataset.range(30).shuffle(seed=1), fl.Dataset.range(10).shuffle(seed=2).repeat(3)
+    dataset = fl.Dataset.zip(inputs).batch(2).for_rank(0, 2)
+    epochs = [values(dataset) for _ in range(3)]
+    dataset.set_epoch(1)
+    assert [values(dataset), values(dataset)] == epochs[1:]
+
+
 def test_ranks_draw_differently_below_for_rank():
     ranks = on_ranks(lambda: fl.Dataset.range(8).batch(4), 2)
     draws = [draw for rank in ranks for draw in values(rank.map(lambda _: fl.random.uniform()))]

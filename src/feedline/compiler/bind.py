@@ -66,10 +66,16 @@ class Binding:
 def bind(root: Node, options: Options, saved: Sequence[Sequence[int]] | None = None) -> Binding:
     """With `saved` seeds, the pass is the one that they came from, and later passes go on from it."""
     binder = _Binder(options, saved=saved)
+    told: dict[Dice, tuple[int, int]] = {}
     for node, below in _walk(root, _Below()):
         binder.written |= _written_by(node)
         if node.dice is not None:
-            _obey_set_epoch(node.dice, _counter(node.dice, below))
+            # A count that operators share advances by the longest of their spans.
+            counter = _counter(node.dice, below)
+            told[counter] = max(told.get(counter, (0, 0)), node.dice.told)
+    for counter, (when, passes) in told.items():
+        if when > counter.obeyed:
+            counter.obeyed, counter.passes = when, passes
     return Binding(binder.bind(root, _Below(), Counter()), binder.uses)
 
 
@@ -116,12 +122,6 @@ def _proof_in_place(node: Calling, source: Node, written: set[Hashable]) -> Proo
     return proof
 
 
-def _obey_set_epoch(dice: Dice, counter: Dice) -> None:
-    when, passes = dice.told
-    if when > counter.obeyed:
-        counter.obeyed, counter.passes = when, passes
-
-
 def _counter(dice: Dice, below: _Below) -> Dice:
     return (below.governor and below.governor.own_count) or dice
 
@@ -166,6 +166,7 @@ class _Binder:
         bound = node.with_inputs(inputs).changed(**changes)
         if (
             below.governor is not None
+            and bound.reads_ahead
             and bound.bound(Options(deterministic=self.options.deterministic)).unordered
         ):
             raise ValueError(
