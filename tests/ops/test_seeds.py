@@ -108,6 +108,16 @@ def test_two_shuffles_with_one_seed_stay_aligned_in_a_zip(size):
     assert all_differ([epoch[start : start + 60] for epoch in epochs for start in (0, 60)])
 
 
+def test_a_finite_repeat_goes_on_after_an_empty_turn():
+    def build():
+        return seeded(fl.Dataset.range(2).filter(lambda x: fl.random.bernoulli(0.5)))
+
+    turns = passes(build(), 30)
+    assert [] in turns[:20]
+    assert values(build().repeat(30)) == [x for turn in turns for x in turn]
+    assert values(fl.Dataset.range(0).repeat(10**12)) == []
+
+
 def test_two_shuffles_without_seeds_of_their_own_differ():
     left, right = zip(*seeded(fl.Dataset.zip(NUMBERS.shuffle(), NUMBERS.shuffle())))
     assert left != right

@@ -74,7 +74,8 @@ class Repeat(Unary):
             while (chunk := source.pull(run.want)) is not None:
                 yield chunk.rekeyed(seed).with_mark((turn, (source.position - len(chunk), chunk.mark)))
             source.close()
-            if source.position == 0:
+            # After an empty turn, a random filter may still pass elements in the next.
+            if source.position == 0 and (self.count is None or self.input.length() == 0):
                 return
             place = START
 
