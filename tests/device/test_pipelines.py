@@ -104,6 +104,13 @@ def test_a_trailing_cast_is_done_after_the_transfer(device):
     assert "after the transfer: normalize" in rows().map(scale).to_device(device).explain()
 
 
+def test_a_ragged_batch_stays_ragged_after_a_trailing_cast(device):
+    host = fl.Dataset.from_tensor_slices(IMAGES).map(lambda x: x.astype(np.float32)).ragged_batch(4)
+    batches = list(host.to_device(device))
+    assert not any(map(torch.is_tensor, batches))
+    assert_matches(batches, list(host), device)
+
+
 def test_a_cast_stays_on_the_host_where_something_needs_its_result(device):
     def used_twice(image, label):
         return (floats := image / 255), floats.mean()

@@ -49,6 +49,14 @@ def test_slices_batch_as_they_were_given(given, first_batch):
     assert outcomes(Dataset.from_tensor_slices(given).batch(2)) == [plain(first_batch)]
 
 
+@pytest.mark.parametrize("method", ["batch", "padded_batch"])
+@pytest.mark.parametrize("lines", [["a b", "c d"], [b"a b", b"c d"]])
+def test_arrays_of_text_are_batched_in_object_arrays(method, lines):
+    words = Dataset.from_tensor_slices(lines).map(lambda line: np.array(line.split()))
+    [batch] = getattr(words, method)(2)
+    assert (batch.dtype, batch.tolist()) == (object, [line.split() for line in lines])
+
+
 def test_lists_of_different_lengths_are_arrays_too():
     doubled = Dataset.from_tensor_slices([[1], [2.5, 3], []]).map(lambda x: x * 2)
     assert outcomes(doubled) == [plain(np.array(row, np.float64)) for row in ([2], [5, 6], [])]

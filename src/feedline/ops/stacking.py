@@ -59,7 +59,7 @@ class Stacker:
             column = Dense(as_objects(column))
         if isinstance(column, Postponed):
             return column.batched(size)
-        if not isinstance(column, Dense):
+        if not isinstance(column, Dense) or column.array.dtype.kind in "SU":  # text goes in object arrays
             return None
         return Dense(column.array.reshape(len(column) // size, size, *column.array.shape[1:]))
 
@@ -99,6 +99,8 @@ class RaggedStacker(Stacker):
     name = "ragged_batch"
 
     def stack_quickly(self, column: Column, size: int) -> Column | None:
+        if isinstance(column, Postponed):  # its batches would be dense
+            return None
         if isinstance(column, Dense) and column.array.ndim > 1:
             column = Dense(object_array(list(ownership.writable(column.array))))
         return super().stack_quickly(column, size)
