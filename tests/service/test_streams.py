@@ -74,6 +74,9 @@ IN_ORDER = {
     "draws above repeat": lambda files, remote: remote(
         records(files).map(parse).map(augment).repeat(2)
     ).batch(7),
+    "a drawn sigma above repeat": lambda files, remote: remote(
+        records(files).map(parse).map(lambda image, _: fl.image.gaussian_blur(image, 5, (0.1, 2.0))).repeat(2)
+    ),
     "filter": lambda files, remote: remote(
         records(files).map(parse).filter(lambda _, n: n % 3 > 0).map(augment)
     ),

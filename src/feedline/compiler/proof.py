@@ -289,7 +289,7 @@ class _Examiner:
         own_name = getattr(value, "__name__", "")
         if _is_feedline(value):
             self.proof.may_draw |= bool(_DRAWING.search(f"{value.__module__}.{own_name}"))
-            self.proof.may_vary |= not value.__module__.startswith("feedline.io")
+            self.proof.may_vary |= _takes_seed(value)
             self.proof.reads_files |= own_name == "read_file"
             if own_name == "generator":
                 self.refuse(f"draws from {name}()")
@@ -448,6 +448,11 @@ def _has_own_member(owner: Any, name: str) -> bool:
 def _is_feedline(value: Any) -> bool:
     module = getattr(value, "__module__", None) if isinstance(value, type | types.FunctionType) else None
     return (module or "").startswith(_FEEDLINE_FUNCTIONS) and value.__name__ != "TFRecordWriter"
+
+
+def _takes_seed(function: Any) -> bool:
+    """Every `fl` function that can draw does."""
+    return isinstance(function, types.FunctionType) and "seed" in inspect.signature(function).parameters
 
 
 def _is_constant(value: Any) -> bool:

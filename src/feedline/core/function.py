@@ -23,7 +23,7 @@ class Proof:
     unproved: str | None = "it has not been examined"  # the reason, or None if it is pure
     untraceable: str | None = None
     edits: bool = False  # it may edit its arguments in place
-    may_draw: bool = False
+    may_draw: bool = False  # a guess from names and keywords, which no rewrite may rest on
     may_vary: bool = False  # it calls some `fl` function that can draw, whether or not it seems to
     is_watched: bool = True  # the guards would notice any change to what it captured
     passes_seed: bool = False  # some call in it has `seed=`

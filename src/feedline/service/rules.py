@@ -78,7 +78,7 @@ def _ahead_of_maps(node: Node) -> Node:
     if (
         isinstance(node, Repeat)
         and isinstance(source, Calling)
-        and (source.has_effects or source.proof.may_draw)
+        and (source.has_effects or source.proof.may_vary)
     ):
         return node
     # Raw elements may be larger than mapped ones.
