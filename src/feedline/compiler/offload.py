@@ -20,6 +20,7 @@ from feedline.core import tensors
 from feedline.core.chunk import Chunk
 from feedline.core.node import Length, Node, Notes, Resume, Run, Unary, node_class
 from feedline.core.options import AUTOTUNE
+from feedline.ops.interleave import Interleave
 from feedline.ops.map import Annotate, Map
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.rank import JoinTail
@@ -36,7 +37,7 @@ def lower(node: Node) -> Node | None:
     """A rule that also holds in debug mode, since it decides what a function receives."""
     if node.device is None:
         return None
-    if getattr(node, "makes_datasets", False):  # those may give arrays
+    if node.makes_datasets:  # those may give arrays
         return ToDevice(node, node.device, **beside(node))
     if not isinstance(node, Map):
         return None
@@ -151,7 +152,7 @@ def _section(node: Node) -> Node:
     ]
     if isinstance(node, Prefetch):
         return _ahead(inputs[0], node.depth) if inputs[0].serial or node.depth != AUTOTUNE else inputs[0]
-    if getattr(node, "parallel", None) is not None:  # its threads would not be on the side stream
+    if isinstance(node, Map | Interleave) and node.reads_ahead:  # its threads would miss the side stream
         node = node.changed(parallel=None)
     if node.with_inputs(inputs).serial:
         inputs = [source if source.serial or source.device is None else _ahead(source) for source in inputs]

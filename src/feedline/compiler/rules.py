@@ -62,5 +62,5 @@ def _can_fuse(first: Fused, second: Transform) -> bool:
         isinstance(part, Calling) and part.proof.reads_data for part in first.fused
     ):
         return False
-    workers = {getattr(part, "parallel", None) for part in parts} - {None, AUTOTUNE}
+    workers = {part.parallel for part in parts if isinstance(part, Map)} - {None, AUTOTUNE}
     return len(workers) < 2

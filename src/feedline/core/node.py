@@ -161,6 +161,8 @@ class Node:
     freezes: ClassVar[bool] = False
     # The compiler added it, and operators that the user wrote are counted for the same rows.
     is_plumbing: ClassVar[bool] = False
+    # Its function returns a dataset, so the proof lets it build one.
+    makes_datasets: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -240,6 +242,11 @@ class Node:
     def has_origins(self) -> bool:
         """No two different elements of it have the same origin."""
         return False
+
+    @property
+    def files(self) -> Sequence[str]:
+        """The files that it reads, by which a cache below goes stale."""
+        return ()
 
     @property
     def waits_on_io(self) -> bool:
@@ -372,8 +379,6 @@ class Calling(Unary):
     function: Callable[..., Any]
     proof: Proof = field(default=Proof(), kw_only=True)
 
-    # The function returns a dataset, so the proof lets it build one.
-    makes_datasets: ClassVar[bool] = False
     # The function is Feedline's own, and pure.
     built_in: ClassVar[bool] = False
 

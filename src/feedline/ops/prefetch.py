@@ -5,6 +5,8 @@ from __future__ import annotations
 from feedline.core.chunk import Chunk
 from feedline.core.node import Node, Transform, node_class, rewrite
 from feedline.core.options import AUTOTUNE, Options
+from feedline.ops.interleave import Interleave
+from feedline.ops.map import Map
 
 
 @node_class
@@ -38,6 +40,9 @@ class Prefetch(Transform):
 
 def in_parallel(node: Node) -> Node:
     """The pipeline with AUTOTUNE wherever `num_parallel_calls` was left out."""
-    return rewrite(
-        node, lambda n: n.changed(parallel=AUTOTUNE) if getattr(n, "parallel", 0) is None else None
-    )
+
+    def tuned(each: Node) -> Node | None:
+        is_left_out = isinstance(each, Map | Interleave) and each.parallel is None
+        return each.changed(parallel=AUTOTUNE) if is_left_out else None
+
+    return rewrite(node, tuned)

@@ -208,7 +208,7 @@ class NodeCursor:
 
     def open_inner(self, node: Node, seed: Seed, place: Place = START) -> NodeCursor:
         if witness.current_witness.get() is not None:
-            witness.saw_files(path for each in node.walk() for path in getattr(each, "paths", ()))
+            witness.saw_files(path for each in node.walk() for path in each.files)
         return self.open(plan_inner(node, self.options, seed), place, 0)
 
     def open_ahead(self, node: Node, place: Place = START, permit: Semaphore | None = None) -> NodeCursor:

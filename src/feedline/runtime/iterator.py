@@ -15,8 +15,10 @@ from feedline.compiler.bind import Binding, bind
 from feedline.core import buffers
 from feedline.core.counters import Meter, current_meter
 from feedline.core.failure import Failure
-from feedline.core.node import MOST_ROWS, START, Calling, Node, Place, rewrite
+from feedline.core.node import MOST_ROWS, START, Node, Place, rewrite
 from feedline.core.options import Options
+from feedline.ops.interleave import Interleave
+from feedline.ops.map import Map
 from feedline.runtime import checkpoint
 from feedline.runtime.cursor import NodeCursor, plan_for
 from feedline.runtime.session import Cancelled, Session
@@ -188,8 +190,9 @@ class DatasetIterator:
         self._advice_due = 2 * self.waited
         elapsed = time.perf_counter() - self._opened_at
         for node in self.binding.node.walk():
-            serial_call = isinstance(node, Calling) and node.has_effects and hasattr(node, "parallel")
-            if not serial_call or node.reads_ahead or self.options.debug or "advised" in node.notes:
+            if not isinstance(node, Map | Interleave) or not node.has_effects:
+                continue
+            if node.reads_ahead or self.options.debug or "advised" in node.notes:
                 continue
             if min(self.meter.of(node).wall, self.waited) > 0.3 * elapsed:
                 node.notes["advised"] = True
@@ -197,7 +200,7 @@ class DatasetIterator:
                     "The input waits for %s, which runs on one element at a time because %s. If its calls do "
                     "not depend on each other, pass num_parallel_calls=fl.AUTOTUNE, or end with .autotune().",
                     node,
-                    node.proof.unproved,  # type: ignore[attr-defined]
+                    node.proof.unproved,
                 )
 
 

@@ -57,6 +57,10 @@ class FileSource(Node):
         return True
 
     @property
+    def files(self) -> tuple[str, ...]:
+        return self.paths
+
+    @property
     def waits_on_io(self) -> bool:
         return bool(self.paths) and is_url(self.paths[0])
 

@@ -270,7 +270,7 @@ def _seeds_in(source: Node) -> tuple[str, str]:
 
 def _decides_order(node: Node) -> bool:
     # The datasets that a function makes take their seeds from its operator's.
-    return node.dice is not None and (node.dice.decides_order or getattr(node, "makes_datasets", False))
+    return node.dice is not None and (node.dice.decides_order or node.makes_datasets)
 
 
 def _every_node(root: Node) -> Iterator[Node]:

@@ -116,7 +116,7 @@ class _Digester:
 
     def operator(self, node: Node) -> bytes:
         names = [each.name for each in dataclasses.fields(node) if each.name not in _NOT_CONTENT]
-        paths = node.data.rows() if isinstance(node, FileNames) else getattr(node, "paths", ())
+        paths = node.data.rows() if isinstance(node, FileNames) else node.files
         settings = [self.digest(getattr(node, name)) for name in names]
         return _hash(type(node).__name__, str(len(node.inputs)), *settings, self._files(paths))
 
