@@ -268,6 +268,17 @@ def test_other_processes_agree_on_the_fingerprint(tmp_path):
     assert outputs == ["computed\n", "", ""]
 
 
+def test_the_files_of_short_inner_datasets_count(tmp_path):
+    (tmp_path / "images" / "cat").mkdir(parents=True)
+    images = fl.Dataset.from_tensors(str(tmp_path / "images")).flat_map(fl.ImageFolderDataset)
+    saved = fl.Dataset.from_tensors(str(tmp_path / "saved")).flat_map(fl.Dataset.load)
+    for contents in (b"old", b"newer"):
+        (tmp_path / "images" / "cat" / "1.jpg").write_bytes(contents)
+        fl.Dataset.from_tensors(contents).save(tmp_path / "saved")
+        assert list(images.cache(tmp_path / "first", version=1)) == [(contents, 0)]
+        assert list(saved.cache(tmp_path / "second", version=1)) == [contents]
+
+
 def test_load_ignores_fingerprints(tmp_path):
     (tmp_path / "a.txt").write_text("1\n2\n")
     ds = fl.TextLineDataset(tmp_path / "a.txt").map(lambda line: np.int64(int(line)))

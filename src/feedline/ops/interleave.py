@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.core import keys as hashing
+from feedline.core import witness
 from feedline.core.chunk import EMPTY, KEY, Chunk, concatenate
 from feedline.core.draws import Seed
 from feedline.core.failure import Failure
@@ -89,6 +90,7 @@ class Interleave(Calling):
         most = _SHORT_MAPPED_DATASET if dataset.serial else _SHORT_DATASET
         if not isinstance(length := dataset.length(), int) or length > most:
             return None
+        witness.saw_files(path for node in dataset.walk() for path in node.files)
         dataset.prepare(run)
         return dataset.fetch(np.arange(length), 0) if length else EMPTY
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import tree
+from feedline.core import tree, witness
 from feedline.core.chunk import Chunk
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
@@ -85,6 +85,7 @@ def load(path: str, element_spec: Any, wait: bool) -> Stored:
             hint = ": a save that did not finish leaves none, and tf.data's files cannot be read" * is_folder
             raise FileNotFoundError(f"no saved dataset at {path}{hint}")
         time.sleep(_POLL_SECONDS)
+    witness.saw_files([file])  # the audit hook passes over Feedline's own files
     table = open_table(file)
     # It is only data now: no fingerprint is checked, and a damaged file is left for the user to look at.
     table.about.pop("fingerprint", None)
