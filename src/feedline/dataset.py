@@ -317,7 +317,8 @@ class Dataset(Pipeline):
 
     def split(self, *fractions: float, seed: int = 0) -> tuple[Dataset, ...]:
         """Random parts of these sizes, which add up to 1. They stay disjoint in every epoch."""
-        return tuple(self._then(part) for part in split(self._node, fractions, whole_number("seed", seed)))
+        parts = split(self._node, fractions, whole_number("seed", seed), self._options.seed is not None)
+        return tuple(self._then(part) for part in parts)
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """(number, element)."""

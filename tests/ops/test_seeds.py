@@ -186,6 +186,17 @@ def test_parts_stay_disjoint_in_every_epoch(dataset):
     )
 
 
+def test_a_fixed_shuffle_that_decides_the_parts_needs_a_seed():
+    def half(seed=None):
+        return NUMBERS.shuffle(seed=seed, reshuffle_each_iteration=False).take(30)
+
+    with pytest.raises(ValueError, match="has no seed"):
+        half().split(0.8, 0.2)
+    for build in (lambda: half(1), lambda: seeded(half())):
+        train, test = build().split(0.8, 0.2)[0], build().split(0.8, 0.2)[1]
+        assert sorted(values(train) + values(test)) == sorted(values(build()))
+
+
 @pytest.mark.parametrize("dataset", [NUMBERS.shuffle().take(30), NUMBERS.repeat(2).map(abs)])
 def test_parts_that_would_overlap_are_refused(dataset):
     with pytest.raises(ValueError, match=r"would overlap.*split above it"):

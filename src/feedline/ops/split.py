@@ -14,23 +14,28 @@ from feedline.ops.permute import Part, Permute, require_positions
 from feedline.ops.shuffle import Shuffle
 
 
-def split(node: Node, fractions: Sequence[float], seed: int) -> list[Node]:
+def split(node: Node, fractions: Sequence[float], seed: int, has_seed: bool) -> list[Node]:
+    """`has_seed` says that the pipeline's options hold one."""
     if len(fractions) < 2 or min(fractions) < 0 or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
         raise ValueError(f"split needs two or more fractions that add up to 1, not {list(fractions)}")
     bounds = [0.0, *[min(1.0, bound) for bound in itertools.accumulate(fractions[:-1])], 1.0]
-    return [_part(node, lower, upper, seed) for lower, upper in itertools.pairwise(bounds)]
+    return [_part(node, lower, upper, seed, has_seed) for lower, upper in itertools.pairwise(bounds)]
 
 
-def _part(node: Node, lower: float, upper: float, seed: int) -> Node:
+def _part(node: Node, lower: float, upper: float, seed: int, has_seed: bool) -> Node:
     """The cut is made above any shuffle, where a position means the same element in every pass."""
     shuffles = [above for above in node.walk() if above.dice is not None and above.dice.decides_order]
     is_shuffle = isinstance(node, Shuffle | Permute) and not isinstance(node, Part)
     if is_shuffle or (shuffles and node.keeps_rows):
         dice = node.dice and dataclasses.replace(node.dice, fresh_seed=fresh_seed())
-        return node.changed(input=_part(node.inputs[0], lower, upper, seed), dice=dice, notes=Notes())
+        return node.changed(
+            input=_part(node.inputs[0], lower, upper, seed, has_seed), dice=dice, notes=Notes()
+        )
     require_positions(node, "split", "Split the list of files, or cache() above the split.")
     frozen = [above for cache in node.walk() if cache.freezes for above in cache.walk() if above in shuffles]
-    if unseeded := next((above for above in frozen if above.dice and above.dice.own_seed is None), None):
+    fixed = [above for above in shuffles if above.picks_rows and above.dice and above.dice.fixed]
+    kept = frozen if has_seed else frozen + fixed
+    if unseeded := next((above for above in kept if above.dice and above.dice.own_seed is None), None):
         raise ValueError(
             f"the parts would differ from run to run, since {unseeded} has no seed: give it seed="
         )
