@@ -147,6 +147,28 @@ def test_a_generator_that_does_not_repeat_itself_is_refused(now, reason):
         values(resumed(fl.Dataset.from_generator(lambda: now), iterator.state_dict()))
 
 
+@pytest.mark.parametrize(
+    "below",
+    [
+        lambda ds: ds.unique(),
+        lambda ds: ds.scan(0, lambda total, x: (total + x, total)),
+        lambda ds: ds.filter(lambda x: x % 7 > 0).repeat(2).unique().batch(2),
+        lambda ds: fl.Dataset.from_generator(lambda: [-1, -2]).concatenate(ds).unique().unique(),
+    ],
+)
+def test_a_replay_checks_the_generator_above_it(below):
+    def build(numbers):
+        return below(fl.Dataset.from_generator(lambda: numbers))
+
+    iterator = iter(build(range(40)))
+    outcomes(iterator, 10)
+    state, rest = iterator.state_dict(), outcomes(iterator)
+    assert outcomes(resumed(build(range(40)), state)) == rest
+    assert outcomes(resumed(build(range(40)), state | {"mark": "null"})) == rest
+    with pytest.raises(ValueError, match="other elements"):
+        values(resumed(build(range(1, 41)), state))
+
+
 def test_an_unordered_stream_has_no_position():
     with pytest.raises(ValueError, match="deterministic=False"):
         iter(fl.Dataset.range(5).map(Spy(), 2, deterministic=False)).state_dict()

@@ -41,7 +41,8 @@ class Resume(enum.Enum):
     # The node puts on each chunk a mark from which it can produce that chunk again, and starts from
     # `run.mark`. The cursor drops the rows between there and the wanted position.
     MARK = enum.auto()
-    # The node starts from its beginning, and the cursor drops rows.
+    # The node starts from its beginning, and the cursor drops rows. It passes its input's marks through,
+    # so that a generator above can check that it repeats itself.
     REPLAY = enum.auto()
 
 
@@ -108,6 +109,9 @@ class Run(Protocol):
 
     def open_ahead(self, node: Node, place: Place = START, permit: Semaphore | None = None) -> Cursor:
         """Opens a node that reads ahead on a thread of its own, holding `permit` while it works."""
+
+    def replayed_marks(self) -> list[Mark]:
+        """The marks with which the nodes below that replay were opened."""
 
     def count_skipped(self, count: int) -> None: ...
 

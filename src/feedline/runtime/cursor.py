@@ -64,6 +64,7 @@ class NodeCursor:
 
         jumps = self.position > 0 and node.seekable
         self._resume = Resume.SEEK if jumps else node.resume
+        self._replayed_mark: Mark = place[1] if self._resume is Resume.REPLAY else None
         self.start, self.mark = self.position, self._last_mark
         if self._resume is not Resume.SEEK:
             usable = self._resume is Resume.MARK and self.mark is not None and self.mark[0] <= self.position
@@ -174,8 +175,6 @@ class NodeCursor:
                 if chunk.mark is not None:
                     self._newest_mark = self.position - self.surplus, chunk.mark
                 chunk = chunk.with_mark(self._newest_mark or self._last_mark)
-            elif self._resume is Resume.REPLAY and chunk.mark is not None:
-                chunk = chunk.with_mark(None)
             if self.surplus < size:
                 dropped, self.surplus = self.surplus, 0
                 return chunk.take(slice(dropped, None)) if dropped else chunk
@@ -215,6 +214,14 @@ class NodeCursor:
         child = self.open(read_ahead(node, requested=True), place, None, permit)
         child.prime()
         return child
+
+    def replayed_marks(self) -> list[Mark]:
+        marks, cursor = [], self._parent
+        while cursor is not None:
+            if cursor._replayed_mark is not None:
+                marks.append(cursor._replayed_mark)
+            cursor = cursor._parent
+        return marks
 
     def count_skipped(self, count: int) -> None:
         self._counters.skipped += count

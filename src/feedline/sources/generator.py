@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from feedline.core import ownership
-from feedline.core.chunk import Chunk, source_tags
+from feedline.core.chunk import Chunk, Mark, source_tags
 from feedline.core.columns import Objects
 from feedline.core.digest import digest_of_sample
 from feedline.core.failure import Failure
@@ -40,7 +40,9 @@ class Generator(Node):
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         run.surplus += run.start
-        checked_at, expected = run.mark or (0, 0)
+        # Marks name this one run of the generator, so that it can find its own among those of a replay.
+        name = f"{self.seed_in(run.turn).flat():x}.{self.number}"
+        checked_at, expected, *_ = run.mark or _mark_named(name, run.replayed_marks()) or (0, 0)
         elements = self._elements()
         position = digest = 0
         try:
@@ -63,7 +65,7 @@ class Generator(Node):
                         if position == checked_at and digest != expected:
                             raise self._differs("gives other elements than it did")
                         if len(rows) == 1:
-                            chunk.mark = position, digest
+                            chunk.mark = position, digest, name
                 finally:
                     current_scope.reset(token)
                 if len(rows) < count and position < checked_at:
@@ -92,3 +94,12 @@ class Generator(Node):
 
     def _differs(self, how: str) -> ValueError:
         return ValueError(f"cannot resume: {self} {how} when the state was saved")
+
+
+def _mark_named(name: str, marks: Mark) -> Mark:
+    """Other operators nest their inputs' marks in their own."""
+    if not isinstance(marks, list | tuple):
+        return None
+    if len(marks) == 3 and isinstance(marks[2], str) and marks[2] == name:
+        return marks
+    return next(filter(None, (_mark_named(name, mark) for mark in marks)), None)
