@@ -71,6 +71,17 @@ def make_effects():
         add_to(nested["log"], x)
         return x + len(nested["log"])
 
+    def write_through_union(x):
+        merged = nested | {"size": 1}
+        merged["log"].append(1)
+        return x + len(merged["log"])
+
+    def write_through_update(x):
+        merged = {}
+        merged |= nested
+        merged["log"].append(1)
+        return x + len(merged["log"])
+
     def add_to(log, x):
         log += [x.sum()]
 
@@ -104,6 +115,8 @@ def make_effects():
         "method out": lambda x: x.clip(0, 50, buffer),
         "default": default_argument,
         "helper writes": write_in_helper,
+        "union": write_through_union,
+        "union in place": write_through_update,
         "partial": functools.partial(lambda log, x: (log.append(1), x + len(log))[1], seen),
         "object": Counter(),
         "comprehension": lambda x: np.array([note(item) for item in x]),

@@ -54,6 +54,7 @@ class Use(NamedTuple):
     call: int = -1  # which call, for "called" and "argument"
     positional: int = 0  # how many arguments that call gives by position
     then: Use | None = None  # what happens to the result, for "called" and an indexing "lookup"
+    merges: bool = False  # a "read" by `|`, whose result shares the items of a dict
 
 
 class Reference(NamedTuple):
@@ -200,7 +201,8 @@ def _use(instructions: Sequence[Instruction], loaded: int, first_call: int) -> U
         elif name == "GET_ITER":
             return Use("lookup")
         elif name in ("COMPARE_OP", "CONTAINS_OP", "IS_OP", "BINARY_OP"):
-            return Use("written" if above and _is_in_place(instruction) else "read")
+            writes = above and _is_in_place(instruction)
+            return Use("written") if writes else Use("read", merges=text.startswith("|"))
         elif name in _ITEM_WRITES or name in ("STORE_ATTR", "DELETE_ATTR"):
             container = 0 if name.endswith("_ATTR") else 2 if name == "STORE_SLICE" else 1
             return Use("written" if above == container else "unknown")

@@ -322,6 +322,8 @@ class _Examiner:
         if _is_constant(value):
             self.proof.reads_data |= not name.startswith(("np.", "numpy.", "math."))
             return
+        if use.merges and isinstance(value, dict):
+            use = Use("lookup")
         self.proof.reads_data = True
         self.proof.read.add(id(value))
         self.builds_sets |= isinstance(value, set | frozenset) and use.kind != "read"
