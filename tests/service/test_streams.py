@@ -293,6 +293,12 @@ def test_images_cross_as_uint8(cluster, tmp_path, traffic, batch_first, widen):
     assert "after the transfer" in build(lambda ds: ds.distribute(cluster.address)).explain()
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+def test_a_trailing_cast_of_floats_that_do_not_fit(cluster):
+    rows = fl.Dataset.from_tensor_slices(np.array([[0, 1], [255, 255]] * 50, np.uint8))
+    assert_same(lambda remote: remote(rows.map(lambda x: (x * 300.0).astype(np.int16))), cluster.address)
+
+
 def test_batches_are_the_trainers_own(cluster, plain_pictures):
     batches = list(records(plain_pictures).map(parse).batch(200).distribute(cluster.address))
     assert all(images.flags.writeable and labels.flags.writeable for images, labels in batches)

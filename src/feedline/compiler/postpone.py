@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any
@@ -27,16 +28,25 @@ class Tail:
 
     steps: list[Step]
     guards: list[Guard]
-    _checked: set[Hashable] = dataclasses.field(default_factory=set)
+    _can_wait: dict[Hashable, bool] = dataclasses.field(default_factory=dict)  # by the column's signature
 
     def after(self, column: Column) -> Column:
         """The result of the steps on the column: still to do, if a device can do them."""
         if not isinstance(column, Dense) or not column.array.size or not self._suits(column.array.ndim - 1):
             return self._run(column)
-        if column.signature not in self._checked:
-            self._run(column.take(slice(1)))  # any error comes from the shape, so one row shows it
-            self._checked.add(column.signature)
-        return Postponed(column.array, self)
+        if column.signature not in self._can_wait:
+            row = column.take(slice(1))
+            self._run(row)  # one row shows any error that comes from the shape
+            self._can_wait[column.signature] = not self._truncates(row)
+        return Postponed(column.array, self) if self._can_wait[column.signature] else self._run(column)
+
+    def _truncates(self, row: Column) -> bool:
+        """Whether a step turns floats into integers. That fails by value, which only the program handles."""
+        kinds = [np.asarray(row.rows()[0]).dtype.kind]
+        for step in self.steps:
+            row = step.primitive.run(row, **step.params)
+            kinds.append(np.asarray(row.rows()[0]).dtype.kind)
+        return any(before == "f" and after in "iu" for before, after in itertools.pairwise(kinds))
 
     def _suits(self, rank: int) -> bool:
         """Whether a constant broadcasts against a column as it does against a row."""
