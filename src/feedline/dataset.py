@@ -287,7 +287,8 @@ class Dataset(Pipeline):
             raise ValueError(f"{batch} is the global batch, so it is too small to share among {world} ranks")
         stacker = batch.stacker if batch and not isinstance(batch.stacker, Lister) else Padder()
         count = self._count_for("for_rank", rank, world)
-        return self._then(Share(Steps(self._node, world), rank, world, count, stacker))
+        steps = Steps(self._node, world, follows_batch=batch is not None)
+        return self._then(Share(steps, rank, world, count, stacker))
 
     def _count_for(self, *part: Any) -> Dice:
         # Kept with the input, so that the part counts on when it is built anew for each epoch.

@@ -86,6 +86,20 @@ def test_the_length_counts_the_joined_tail():
     assert lengths == [10, 10, 10, 11, 1]
 
 
+@pytest.mark.parametrize("mode", ["default", "debug"])
+def test_the_length_holds_when_a_map_adds_rows(mode):
+    def build():
+        return fl.Dataset.range(19).batch(8).map(lambda x: np.concatenate([x, x]))
+
+    ranks, (first, second, tail) = on_ranks(build, 4, mode), values(build())
+    assert len(ranks[0]) == 2
+    assert global_batches(ranks) == [first, second + tail]
+    assert_resumes(lambda: on_ranks(build, 4)[0], mode)
+    # A state whose mark does not say so had left the tail for a step of its own.
+    state = iter(ranks[0]).state_dict() | {"position": 2, "mark": "[1,[[1,null],4]]"}
+    assert global_batches([resumed(rank, state) for rank in ranks]) == [tail]
+
+
 def test_a_tail_of_another_width_is_padded_when_it_is_joined():
     def build():
         return fl.Dataset.range(5).map(lambda x: np.arange(x) + 1).padded_batch(4, padding_values=-1)

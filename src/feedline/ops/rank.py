@@ -73,6 +73,8 @@ class Steps(Unary):
     world: int
     # If set, the input is rows that this `batch` has yet to join. Marks count batches either way.
     of_batch: Batch | None = None
+    # Only maps stand between it and a `batch`, so `length` tells from that whether the tail joins.
+    follows_batch: bool = False
 
     name = "steps"
     resume = Resume.MARK
@@ -88,25 +90,25 @@ class Steps(Unary):
         return batches - (not batch.drop_remainder and batches > 1 and 0 < rows % batch.size < self.world)
 
     def stream(self, run: Run) -> Iterator[Chunk]:
-        (position, mark), earlier_world = run.mark or (START, self.world)
+        (position, mark), earlier_world, *rest = run.mark or (START, self.world, self.follows_batch)
         size = self.of_batch.size if self.of_batch else 1
         source = run.open(self.input, (position * size, mark))
         # The steps already taken are counted as the ranks that took them did.
-        while run.surplus and self._next_step(source, earlier_world):
+        while run.surplus and self._next_step(source, earlier_world, any(rest)):
             run.surplus -= 1
         while True:
             position, mark = source.place()
-            if not (step := self._next_step(source, self.world)):
+            if not (step := self._next_step(source, self.world, self.follows_batch)):
                 return
             if not step[0].failed and (rows := sum(map(self._rows_in, step))) < self.world:
                 raise ValueError(
                     f"for_rank cannot share {rows} rows among {self.world} ranks, at {self.site}"
                 )
-            yield Chunk(
-                Objects([step]), step[0].tags[:1], None, False, ((position // size, mark), self.world)
-            )
+            own_mark = (position // size, mark), self.world, self.follows_batch
+            yield Chunk(Objects([step]), step[0].tags[:1], None, False, own_mark)
 
-    def _next_step(self, source: Cursor, world: int) -> list[Chunk]:
+    def _next_step(self, source: Cursor, world: int, as_batched: bool) -> list[Chunk]:
+        """With `as_batched`, the rows that a map added to a batch do not count."""
         batch, rows = self.of_batch, 0
         step: list[Chunk] = []
         while (chunk := source.gather(batch.size if batch else 1)) is not None:
@@ -114,6 +116,8 @@ class Steps(Unary):
                 break
             is_error = chunk.failed and (not batch or len(chunk) < batch.size)
             count = world if is_error else self._rows_in(chunk)
+            if as_batched and not batch and not is_error and (members := _members_of(chunk)) is not None:
+                count = min(count, len(members))
             if step and (is_error or (rows >= world and count >= world)):
                 source.put_back(chunk)
                 break
@@ -140,13 +144,18 @@ class Steps(Unary):
             raise ValueError(f"for_rank, at {self.site}, goes after batching: {error}") from None
 
 
+def _members_of(chunk: Chunk) -> Any:
+    """The tags of the rows that went into a chunk's one batch, or None."""
+    return None if chunk.members is None else chunk.members.rows()[0]
+
+
 def _holds_fields(items: list[Any], chunk: Chunk) -> bool:
     """Whether a list is like the [images, labels] of PyTorch's collate function, and not a list of rows."""
     try:
         rows = batch_length(tuple(items))
     except ValueError:
         return False
-    [members] = [None] if chunk.members is None else chunk.members.rows()
+    members = _members_of(chunk)
     if members is not None and len(items) != len(members) == rows:
         return True
     return len({(type(item), getattr(item, "ndim", 0), getattr(item, "dtype", "")) for item in items}) > 1
@@ -176,7 +185,7 @@ class Share(Transform):
         whole = join_batches(step, self.stacker)
         if whole.failed:
             return whole
-        [batch], [members] = whole.rows(), [None] if whole.members is None else whole.members.rows()
+        [batch], members = whole.rows(), _members_of(whole)
         rows = batch_length(batch)
         own = own_slice(rows, self.rank, self.world)
         # A copy, so that holding a slice does not hold the global batch.
@@ -202,7 +211,7 @@ def join_batches(chunks: Sequence[Chunk], stacker: Stacker) -> Chunk:
     else:
         rows = [tree.with_leaves(batch, row) for batch in batches for row in zip(*tree.leaves(batch))]
         joined = stacker.stack(rows)
-    tags: list[Any] = [None if chunk.members is None else chunk.members.rows()[0] for chunk in chunks]
+    tags = [_members_of(chunk) for chunk in chunks]
     members = None if any(part is None for part in tags) else Dense(np.concatenate(tags)[None])
     return Chunk(Objects([joined]), first.tags, members, False, first.mark)
 

@@ -41,10 +41,10 @@ from feedline.store.table import Table
 _MISSING = object()
 _ATOMS = frozenset({type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes})
 _SLAB_BYTES = 1 << 24
-# Fields of a node that say where, when or how fast it runs, or that are digested as nodes of their own.
+# Fields of a node that say where, when or how fast it runs, or that follow from the nodes above it.
 _NOT_CONTENT = frozenset(
     """site notes seed number proof input sources parallel executor read_ahead this_pass as_written
-    stands_for""".split()  # noqa: SIM905
+    stands_for follows_batch""".split()  # noqa: SIM905
 )
 # What Python keeps in a class for its own use.
 _BOOKKEEPING = frozenset(
