@@ -53,12 +53,15 @@ def copy(array: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
-def start_reuse(most_idle_bytes: int = _MOST_IDLE_BYTES) -> None:
-    _users.append(min(most_idle_bytes, _MOST_IDLE_BYTES))
+def start_reuse(most_idle_bytes: int = _MOST_IDLE_BYTES) -> int:
+    """Gives the allowance to pass to `stop_reuse`."""
+    allowance = min(most_idle_bytes, _MOST_IDLE_BYTES)
+    _users.append(allowance)
+    return allowance
 
 
-def stop_reuse() -> None:
-    _users.pop()
+def stop_reuse(allowance: int) -> None:
+    _users.remove(allowance)
     if not _users:
         _idle.clear()
 

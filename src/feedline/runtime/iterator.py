@@ -176,9 +176,9 @@ class DatasetIterator:
         self.plan = plan_for(self.binding.node, session)
         self._cursor = cursor = NodeCursor(session, self.plan, self._place)
         self._process, self._opened_at, self._advice_due = os.getpid(), time.perf_counter(), _ADVICE_SECONDS
-        buffers.start_reuse(session.memory_budget // 8)
+        allowance = buffers.start_reuse(session.memory_budget // 8)
         # It also runs at exit: a thread inside a native library can abort the interpreter's shutdown.
-        self._stop = weakref.finalize(self, _stop, cursor, session, self._process)
+        self._stop = weakref.finalize(self, _stop, cursor, session, self._process, allowance)
         return cursor
 
     def _close_cursor(self) -> None:
@@ -212,9 +212,9 @@ def _caches_read_again(node: Node, again: bool = False) -> list[Node]:
     return [cache for source in node.inputs for cache in _caches_read_again(source, again)]
 
 
-def _stop(cursor: NodeCursor, session: Session, process: int) -> None:
+def _stop(cursor: NodeCursor, session: Session, process: int, allowance: int) -> None:
     # A forked child has none of the threads, and their locks may be held for ever.
     if process == os.getpid():
         cursor.close()
         session.join()
-        buffers.stop_reuse()
+        buffers.stop_reuse(allowance)
