@@ -75,6 +75,15 @@ print(sum(fl.Dataset.range(5).map(double, 2, executor="process")))
     assert run(script).stdout == "20\n"
 
 
+def test_steps_taken_with_next_and_get_next_are_counted(run):
+    script = """
+import feedline as fl
+it = iter(fl.Dataset.range(9))
+for _ in range(3): it.next(), it.get_next()
+"""
+    assert "the longest loop took 5." in run(script, "--steps", "50:60").stderr
+
+
 def test_it_says_why_nothing_was_measured(run):
     assert "no Feedline dataset" in run("print(1)").stderr
     assert "starts at step 50" in run(TRAIN, "--steps", "50:60").stderr

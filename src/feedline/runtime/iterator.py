@@ -71,7 +71,11 @@ class DatasetIterator:
             raise row.explained()
         return row
 
-    next = get_next = __next__  # as in tf.data
+    def next(self) -> Any:
+        """As in tf.data. It is no alias, since the profiler overrides `__next__`."""
+        return self.__next__()
+
+    get_next = next
     _end = object()
 
     def state_dict(self) -> dict[str, Any]:
