@@ -33,7 +33,6 @@ current_spread: ContextVar[Spread | None] = ContextVar("feedline_spread", defaul
 class Program:
     """The first slots are the leaves of the input."""
 
-    inputs: int
     steps: list[Step]  # as they were traced
     guards: list[Guard]
     result: tree.Tree  # with a slot or a Constant, in a list of one, at each leaf

@@ -98,9 +98,7 @@ class _Tracer(Scope):
         if good is None:
             return reason or "nothing below it works row by row"
         steps, guards, result, span, batch_at = good
-        inputs = len(tree.leaves(self.chunk.data))
         return Program(
-            inputs,
             self.steps[:steps],
             self.guards[:guards],
             result,

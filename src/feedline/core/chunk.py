@@ -36,8 +36,8 @@ class Chunk:
         return cls(Objects(rows), tags, members, Failure in map(type, rows), mark)
 
     @classmethod
-    def of_failure(cls, failure: Failure, key: int = 0) -> Chunk:
-        return cls.of_rows([failure], np.array([[key, failure.origin]], np.uint64))
+    def of_failure(cls, failure: Failure) -> Chunk:
+        return cls.of_rows([failure], np.array([[0, failure.origin]], np.uint64))
 
     def __len__(self) -> int:
         return len(self.tags)

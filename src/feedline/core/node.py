@@ -66,9 +66,6 @@ class Cursor(Protocol):
 
     def place(self) -> Place: ...
 
-    def prime(self) -> None:
-        """Starts a stage's read-ahead without waiting for a row."""
-
     def wait_ready(self, seconds: float) -> bool:
         """Whether `pull` would return at once, after waiting so long for it."""
 
@@ -87,7 +84,6 @@ class Spread(Protocol):
 class Run(Protocol):
     """What a streaming node knows about its own cursor, and how it opens its inputs."""
 
-    node: Node
     want: int  # rows that the consumer is asking for now
     start: int
     mark: Mark
