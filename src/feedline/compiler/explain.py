@@ -7,7 +7,6 @@ import os
 from feedline.compiler.fused import Fused
 from feedline.compiler.lowered import Lowered, step_name
 from feedline.compiler.postpone import Postponing
-from feedline.compiler.program import Program
 from feedline.compiler.recall import Recall
 from feedline.compiler.stages import Fetch, Indices, Stage
 from feedline.core.node import Calling, Node
@@ -74,23 +73,20 @@ def _fused_remark(fused: Fused, index: int) -> str:
     part = fused.fused[index]
     if not isinstance(part, Calling):
         return ""
-    reason = part.proof.untraceable
-    for (first, _, _), found in list(fused.compiled.programs.items()):
-        if isinstance(found, Program) and first <= index < first + found.span:
-            names = ", ".join(step_name(step) for step in found.routine.steps if step.part == index - first)
-            on_rows = found.batch_at is not None and index - first > found.batch_at
-            head = found.routine.head if isinstance(found.routine, Recall) else []
-            kept = (
-                f"; kept between passes up to {step_name(head[-1])}"
-                if head and head[-1].part == index - first
-                else ""
-            )
-            tails = found.tails.values() if isinstance(found, Postponing) else ()
-            if later := [
-                step_name(step) for tail in tails for step in tail.steps if step.part == index - first
-            ]:
-                kept += f"; after the transfer: {', '.join(later)}"
-            return f"vectorised{', ahead of the batch' * on_rows}{f': {names}' if names else ''}{kept}"
-        if not isinstance(found, Program) and first == index:
-            reason = found.reason
-    return f"per element: pure, but {reason}" if reason else "pure; it is traced when its first element comes"
+    found = fused.program_for(index)
+    if not isinstance(found, tuple):
+        reason = part.proof.untraceable if found is None else found.reason
+        return (
+            f"per element: pure, but {reason}"
+            if reason
+            else "pure; it is traced when its first element comes"
+        )
+    program, place = found
+    names = ", ".join(step_name(step) for step in program.routine.steps if step.part == place)
+    on_rows = program.batch_at is not None and place > program.batch_at
+    head = program.routine.head if isinstance(program.routine, Recall) else []
+    kept = f"; kept between passes up to {step_name(head[-1])}" if head and head[-1].part == place else ""
+    tails = program.tails.values() if isinstance(program, Postponing) else ()
+    if later := [step_name(step) for tail in tails for step in tail.steps if step.part == place]:
+        kept += f"; after the transfer: {', '.join(later)}"
+    return f"vectorised{', ahead of the batch' * on_rows}{f': {names}' if names else ''}{kept}"

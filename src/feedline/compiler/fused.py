@@ -104,6 +104,16 @@ class Fused(Transform):
     def changes(self) -> int:
         return self.compiled.changes
 
+    def program_for(self, index: int) -> tuple[Program, int] | Refusal | None:
+        """A program that holds this operator, with its place in it; or else why tracing gave none."""
+        refusal = None
+        for (first, _, _), found in list(self.compiled.programs.items()):
+            if isinstance(found, Program) and first <= index < first + found.span:
+                return found, index - first
+            if isinstance(found, Refusal) and first == index:
+                refusal = found
+        return refusal
+
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "compiled"}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from feedline.compiler.rules import fuse
+from feedline.compiler.rules import fuse, skippable_above
 from feedline.compiler.stages import Fetch, Indices, beside
 from feedline.compiler.tracer import BadExample, trace
 from feedline.core.chunk import Chunk
@@ -24,11 +24,11 @@ FirstRow = Callable[[Node], Chunk | None]
 def compute_own_rows(node: Node, first_row: FirstRow) -> Node | None:
     if not isinstance(node, Share) or node.world == 1 or not isinstance(steps := node.input, Steps):
         return None
-    after, batch = _skippable_above(steps.input)
+    after, batch = skippable_above(steps.input)
     # Padding depends on the other ranks' rows.
     if not isinstance(batch, Batch) or type(batch.stacker) is not Stacker or batch.size < node.world:
         return None
-    before, source = _skippable_above(batch.input)
+    before, source = skippable_above(batch.input)
     if not _works_row_by_row(batch, after, first_row):
         return None
     size = len(range(node.rank, batch.size, node.world))
@@ -57,15 +57,6 @@ def _runs_one_way(node: Node) -> bool:
     """One fetch runs all its unproved functions, so they must be all parallel or all serial."""
     nodes = list(node.walk())
     return all(n.reads_ahead for n in nodes if n.has_effects) or not any(n.reads_ahead for n in nodes)
-
-
-def _skippable_above(node: Node) -> tuple[list[Node], Node]:
-    """The maps that end at `node`, in order, and their input."""
-    maps: list[Node] = []
-    while node.skippable:
-        maps.insert(0, node)
-        node = node.inputs[0]
-    return maps, node
 
 
 def _works_row_by_row(batch: Batch, after: Sequence[Node], first_row: FirstRow) -> bool:

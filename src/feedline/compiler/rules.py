@@ -21,7 +21,7 @@ def pick_before_computing(node: Node) -> Node | None:
         stop = None if node.stop is None else node.stop * source.size
         return _swapped(node.changed(start=node.start * source.size, stop=stop), source)
     # Raw rows may be larger than mapped ones, so a buffer moves only if it will then hold positions.
-    if source.skippable and (not isinstance(node, Shuffle) or _above_maps(source).seekable):
+    if source.skippable and (not isinstance(node, Shuffle) or skippable_above(source)[1].seekable):
         return _swapped(node, source)
     return None
 
@@ -31,10 +31,13 @@ def _swapped(node: Node, source: Node) -> Node:
     return source.with_inputs([pick_before_computing(moved) or moved])
 
 
-def _above_maps(node: Node) -> Node:
+def skippable_above(node: Node) -> tuple[list[Node], Node]:
+    """The maps that end at `node`, in order, and their input."""
+    maps: list[Node] = []
     while node.skippable:
+        maps.insert(0, node)
         node = node.inputs[0]
-    return node
+    return maps, node
 
 
 def shuffle_positions(node: Node) -> Node | None:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from feedline.compiler.fused import Fused
 from feedline.compiler.lowered import Lowered, step_name
 from feedline.compiler.offload import Complete
-from feedline.compiler.program import Program
 from feedline.compiler.stages import Fetch, Indices, Stage
 from feedline.core.counters import Counters, key_of
 from feedline.core.node import Calling, Node
@@ -251,13 +250,13 @@ def _note_compilation(operator: Operator, fused: Fused | Lowered, index: int) ->
     if isinstance(fused, Lowered):
         operator.per_element, operator.on_device = "", fused.remark(index)
         return
-    for (first, _, _), found in list(fused.compiled.programs.items()):
-        if isinstance(found, Program) and first <= index < first + found.span:
-            steps = [step for step in found.routine.steps if step.part == index - first]
-            operator.primitives = [step_name(step) for step in steps]
-            runs = [getattr(step.primitive.run, "func", step.primitive.run) for step in steps]
-            operator.on_images = sum(run.__module__.startswith("feedline.image") for run in runs)
-            operator.per_element = ""
-            return
-        if not isinstance(found, Program) and first == index and isinstance(operator.node, Map):
-            operator.per_element = found.reason
+    found = fused.program_for(index)
+    if isinstance(found, tuple):
+        program, place = found
+        steps = [step for step in program.routine.steps if step.part == place]
+        operator.primitives = [step_name(step) for step in steps]
+        runs = [getattr(step.primitive.run, "func", step.primitive.run) for step in steps]
+        operator.on_images = sum(run.__module__.startswith("feedline.image") for run in runs)
+        operator.per_element = ""
+    elif found is not None and isinstance(operator.node, Map):
+        operator.per_element = found.reason

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 
 from feedline.compiler.fused import Fused
+from feedline.compiler.rules import skippable_above
 from feedline.compiler.stages import Fetch, Indices, Stage, Work, beside, outline, read_ahead
 from feedline.core import origins
 from feedline.core.node import Calling, Node, Notes, Transform, rewrite
@@ -57,7 +58,7 @@ def _pointed(node: Node, cluster: Cluster) -> Node:
         return ReadRecords(pointing, f"the files of {node.label()}", node.plain, **beside(node))
     result = _ahead_of_maps(result)
     if node.fetches_input:
-        picker = _above_maps(result)
+        _, picker = skippable_above(result)
         if not all(part.indexable and not isinstance(part, Transform) for part in picker.walk()):
             return node  # workers fetch all of it, by position
     return result
@@ -83,18 +84,10 @@ def _ahead_of_maps(node: Node) -> Node:
         return node
     # Raw elements may be larger than mapped ones.
     if isinstance(node, Shuffle) and not any(
-        isinstance(part, ReadRecords) for part in _maps_ending_at(source)
+        isinstance(part, ReadRecords) for part in skippable_above(source)[0]
     ):
         return node
     return source.with_inputs([_ahead_of_maps(node.with_inputs(source.inputs))])
-
-
-def _maps_ending_at(node: Node) -> list[Node]:
-    return [node, *_maps_ending_at(node.inputs[0])] if node.skippable else []
-
-
-def _above_maps(node: Node) -> Node:
-    return _above_maps(node.inputs[0]) if node.skippable else node
 
 
 # After them.
