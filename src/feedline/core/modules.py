@@ -16,9 +16,12 @@ def is_user_module(name: str | None) -> bool:
     return _is_user_file(vars(sys.modules[name]).get("__file__") if sys.modules[name] else None)
 
 
+def is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
 @functools.cache
 def _is_user_file(path: str | None) -> bool:
     if not isinstance(path, str) or not path.endswith(".py"):
         return False
-    installed = "site-packages" in path or "dist-packages" in path
-    return not installed and not path.startswith(sysconfig.get_paths()["stdlib"])
+    return not is_installed(path) and not path.startswith(sysconfig.get_paths()["stdlib"])

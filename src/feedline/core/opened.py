@@ -10,6 +10,7 @@ from typing import Any
 
 from feedline.core import witness
 from feedline.core.folders import cache_folder
+from feedline.core.modules import is_installed
 from feedline.core.primitive import current_scope
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
@@ -40,8 +41,7 @@ def watch_opened_files() -> None:
         if event == "open" and arguments[2] & (os.O_TRUNC | os.O_EXCL | os.O_APPEND):
             return
         path, caller = os.fsdecode(name), str(sys._getframe(1).f_globals.get("__name__"))
-        is_installed = "site-packages" in path or "dist-packages" in path
-        if not (is_installed or path.endswith(_CODE_ENDINGS) or path.startswith(not_data)):  # noqa: SIM102
+        if not (is_installed(path) or path.endswith(_CODE_ENDINGS) or path.startswith(not_data)):  # noqa: SIM102
             if not caller.startswith(_LOADERS):
                 witness.saw_files([path])
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.compiler.bind import bind
-from feedline.core import ownership, tree
+from feedline.core import ownership, tensors, tree
 from feedline.core.columns import Dense
 from feedline.core.node import Node
 from feedline.core.options import Options
@@ -82,7 +82,7 @@ def _sampled(root: Node, options: Options) -> Any:
 
 def _spec_of(value: Any) -> TensorSpec:
     if ownership.is_tensor(value):
-        return TensorSpec(value.shape, str(value.dtype).removeprefix("torch.").replace("bfloat16", "float32"))
+        return TensorSpec(value.shape, tensors.numpy_dtype(value))
     try:
         array = as_array(value)
     except (TypeError, ValueError):

@@ -31,7 +31,7 @@ from feedline.compiler.bind import proof_of
 from feedline.compiler.bytecode import Reference, facts_of
 from feedline.core import ownership
 from feedline.core.dice import Dice
-from feedline.core.modules import is_user_module
+from feedline.core.modules import is_installed, is_user_module
 from feedline.core.node import Calling, Node, Pipeline
 from feedline.sources.files import FileNames
 from feedline.store.sinks import as_bytes
@@ -383,7 +383,7 @@ def _own_state(value: Any) -> dict[str, Any]:
 
 def _is_users(module: types.ModuleType) -> bool:
     if vars(module).get("__file__") is None and (folders := list(vars(module).get("__path__") or ())):
-        return not any("site-packages" in each or "dist-packages" in each for each in folders)
+        return not any(map(is_installed, folders))
     # A library may hand out modules that it has not registered, such as lazy stand-ins.
     name = module.__name__
     return is_user_module(name if name in sys.modules else name.partition(".")[0])

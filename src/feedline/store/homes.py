@@ -13,6 +13,7 @@ import xxhash
 from feedline.core import witness
 from feedline.core.errors import DataError
 from feedline.core.node import Node, Notes
+from feedline.store.paths import ENDING
 from feedline.store.progress import warn_once
 from feedline.store.sinks import Draft, Memory
 from feedline.store.stamps import stamp_files
@@ -90,7 +91,7 @@ class FileHome:
 
     @cached_property
     def path(self) -> str:
-        return os.path.join(self.place, f"{self.contents}.feedline") if self.by_contents else self.place
+        return os.path.join(self.place, self.contents + ENDING) if self.by_contents else self.place
 
     def find(self) -> Table | None:
         if self.table is None and (table := self._open()) is not None:

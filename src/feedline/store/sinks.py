@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from feedline.core.columns import Array, read_only
 from feedline.core.folders import cache_folder
+from feedline.store.paths import ENDING
 from feedline.store.table import HEAD, MAGIC, VERSION, map_file
 
 _log = logging.getLogger("feedline")
@@ -159,7 +160,7 @@ class Draft:
 
     def _remove_abandoned(self) -> None:
         # In the whole folder: a snapshot's name changes with its pipeline.
-        for name in glob.glob(os.path.join(glob.escape(os.path.dirname(self.path)), ".*.feedline.*.draft")):
+        for name in glob.glob(os.path.join(glob.escape(os.path.dirname(self.path)), f".*{ENDING}.*.draft")):
             with contextlib.suppress(OSError):
                 if _is_abandoned(name):
                     os.unlink(name)

@@ -11,6 +11,7 @@ import xxhash
 
 from feedline.io.files import FileStatus, expand, file_status, is_url, map_over_files
 from feedline.sources.catalogue import let_clock_pass
+from feedline.store.paths import ENDING
 
 
 class Stamps(NamedTuple):
@@ -42,7 +43,7 @@ def stamp_files(names: Iterable[str], since: float = float("inf")) -> Stamps:
 def _status(name: str) -> FileStatus:
     try:
         if not is_url(name) and os.path.isdir(name):
-            return _listing(entry for entry in os.listdir(name) if ".feedline" not in entry)
+            return _listing(entry for entry in os.listdir(name) if ENDING not in entry)
         return file_status(name)
     except (OSError, ValueError):
         pass
