@@ -216,7 +216,8 @@ class NodeCursor:
         return child
 
     def replayed_marks(self) -> list[Mark]:
-        marks, cursor = [], self._parent
+        marks: list[Mark] = []
+        cursor = self._parent
         while cursor is not None:
             if cursor._replayed_mark is not None:
                 marks.append(cursor._replayed_mark)
