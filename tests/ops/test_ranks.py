@@ -86,6 +86,20 @@ def test_the_length_counts_the_joined_tail():
     assert lengths == [10, 10, 10, 11, 1]
 
 
+@pytest.mark.parametrize("mode", ["default", "debug"])
+def test_the_length_holds_when_a_map_adds_rows(mode):
+    def build():
+        return fl.Dataset.range(19).batch(8).map(lambda x: np.concatenate([x, x]))
+
+    ranks, (first, second, tail) = on_ranks(build, 4, mode), values(build())
+    assert len(ranks[0]) == 2
+    assert global_batches(ranks) == [first, second + tail]
+    assert_resumes(lambda: on_ranks(build, 4)[0], mode)
+    # A state whose mark does not say so had left the tail for a step of its own.
+    state = iter(ranks[0]).state_dict() | {"position": 2, "mark": "[1,[[1,null],4]]"}
+    assert global_batches([resumed(rank, state) for rank in ranks]) == [tail]
+
+
 def test_a_tail_of_another_width_is_padded_when_it_is_joined():
     def build():
         return fl.Dataset.range(5).map(lambda x: np.arange(x) + 1).padded_batch(4, padding_values=-1)
@@ -165,6 +179,38 @@ def test_a_pass_over_the_whole_dataset_on_one_rank_keeps_it_in_step():
         epochs.append(global_batches([dataset.for_rank(rank, 2) for rank, dataset in enumerate(datasets)]))
     assert all(sorted(np.ravel(epoch)) == list(range(80)) for epoch in epochs)
     assert epochs[0] != epochs[1]
+
+
+def both_shards():
+    base = fl.Dataset.range(20).shuffle(seed=1)
+    return base.shard(2, 0).concatenate(base.shard(2, 1))
+
+
+def test_shards_of_one_shuffle_in_one_pipeline_are_disjoint():
+    base, dataset = fl.Dataset.range(20).shuffle(seed=1), both_shards()
+    for order in values(base), values(base):
+        assert values(dataset) == order[::2] + order[1::2]
+    assert sorted(np.ravel(global_batches(on_ranks(lambda: both_shards().batch(4), 2)))) == list(range(20))
+    twice = values(base.shard(2, 0).concatenate(base.shard(2, 0)))
+    assert twice[:10] != twice[10:]
+    assert_resumes(both_shards)
+
+
+def test_a_state_in_which_each_shard_has_its_own_order_goes_on_with_it():
+    base = fl.Dataset.range(20).shuffle(seed=1)
+    orders = values(base.concatenate(base))
+    state = iter(both_shards()).state_dict()
+    state["seeds"] = [":".join(seed.split(":")[:2]) for seed in state["seeds"]]
+    again = resumed(both_shards(), state).state_dict()
+    assert values(resumed(both_shards(), again)) == orders[:20:2] + orders[21::2]
+
+
+def test_set_epoch_agrees_with_counting_when_one_input_is_repeated():
+    inputs = fl.Dataset.range(30).shuffle(seed=1), fl.Dataset.range(10).shuffle(seed=2).repeat(3)
+    dataset = fl.Dataset.zip(inputs).batch(2).for_rank(0, 2)
+    epochs = [values(dataset) for _ in range(3)]
+    dataset.set_epoch(1)
+    assert [values(dataset), values(dataset)] == epochs[1:]
 
 
 def test_ranks_draw_differently_below_for_rank():

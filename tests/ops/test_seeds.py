@@ -108,6 +108,16 @@ def test_two_shuffles_with_one_seed_stay_aligned_in_a_zip(size):
     assert all_differ([epoch[start : start + 60] for epoch in epochs for start in (0, 60)])
 
 
+def test_a_finite_repeat_goes_on_after_an_empty_turn():
+    def build():
+        return seeded(fl.Dataset.range(2).filter(lambda x: fl.random.bernoulli(0.5)))
+
+    turns = passes(build(), 30)
+    assert [] in turns[:20]
+    assert values(build().repeat(30)) == [x for turn in turns for x in turn]
+    assert values(fl.Dataset.range(0).repeat(10**12)) == []
+
+
 def test_two_shuffles_without_seeds_of_their_own_differ():
     left, right = zip(*seeded(fl.Dataset.zip(NUMBERS.shuffle(), NUMBERS.shuffle())))
     assert left != right
@@ -174,6 +184,17 @@ def test_parts_stay_disjoint_in_every_epoch(dataset):
         == sorted(NUMBERS.split(0.9, 0.1, seed=0)[1])
         != sorted(NUMBERS.split(0.9, 0.1, seed=1)[1])
     )
+
+
+def test_a_fixed_shuffle_that_decides_the_parts_needs_a_seed():
+    def half(seed=None):
+        return NUMBERS.shuffle(seed=seed, reshuffle_each_iteration=False).take(30)
+
+    with pytest.raises(ValueError, match="has no seed"):
+        half().split(0.8, 0.2)
+    for build in (lambda: half(1), lambda: seeded(half())):
+        train, test = build().split(0.8, 0.2)[0], build().split(0.8, 0.2)[1]
+        assert sorted(values(train) + values(test)) == sorted(values(build()))
 
 
 @pytest.mark.parametrize("dataset", [NUMBERS.shuffle().take(30), NUMBERS.repeat(2).map(abs)])

@@ -74,6 +74,9 @@ IN_ORDER = {
     "draws above repeat": lambda files, remote: remote(
         records(files).map(parse).map(augment).repeat(2)
     ).batch(7),
+    "a drawn sigma above repeat": lambda files, remote: remote(
+        records(files).map(parse).map(lambda image, _: fl.image.gaussian_blur(image, 5, (0.1, 2.0))).repeat(2)
+    ),
     "filter": lambda files, remote: remote(
         records(files).map(parse).filter(lambda _, n: n % 3 > 0).map(augment)
     ),
@@ -288,6 +291,12 @@ def test_images_cross_as_uint8(cluster, tmp_path, traffic, batch_first, widen):
     assert_same(build, cluster.address)
     assert 1 < traffic("received") / (256 * 64 * 64 * 3) < 1.2
     assert "after the transfer" in build(lambda ds: ds.distribute(cluster.address)).explain()
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+def test_a_trailing_cast_of_floats_that_do_not_fit(cluster):
+    rows = fl.Dataset.from_tensor_slices(np.array([[0, 1], [255, 255]] * 50, np.uint8))
+    assert_same(lambda remote: remote(rows.map(lambda x: (x * 300.0).astype(np.int16))), cluster.address)
 
 
 def test_batches_are_the_trainers_own(cluster, plain_pictures):

@@ -41,7 +41,8 @@ class Resume(enum.Enum):
     # The node puts on each chunk a mark from which it can produce that chunk again, and starts from
     # `run.mark`. The cursor drops the rows between there and the wanted position.
     MARK = enum.auto()
-    # The node starts from its beginning, and the cursor drops rows.
+    # The node starts from its beginning, and the cursor drops rows. It passes its input's marks through,
+    # so that a generator above can check that it repeats itself.
     REPLAY = enum.auto()
 
 
@@ -65,9 +66,6 @@ class Cursor(Protocol):
 
     def place(self) -> Place: ...
 
-    def prime(self) -> None:
-        """Starts a stage's read-ahead without waiting for a row."""
-
     def wait_ready(self, seconds: float) -> bool:
         """Whether `pull` would return at once, after waiting so long for it."""
 
@@ -86,7 +84,6 @@ class Spread(Protocol):
 class Run(Protocol):
     """What a streaming node knows about its own cursor, and how it opens its inputs."""
 
-    node: Node
     want: int  # rows that the consumer is asking for now
     start: int
     mark: Mark
@@ -108,6 +105,9 @@ class Run(Protocol):
 
     def open_ahead(self, node: Node, place: Place = START, permit: Semaphore | None = None) -> Cursor:
         """Opens a node that reads ahead on a thread of its own, holding `permit` while it works."""
+
+    def replayed_marks(self) -> list[Mark]:
+        """The marks with which the nodes below that replay were opened."""
 
     def count_skipped(self, count: int) -> None: ...
 
@@ -161,6 +161,8 @@ class Node:
     freezes: ClassVar[bool] = False
     # The compiler added it, and operators that the user wrote are counted for the same rows.
     is_plumbing: ClassVar[bool] = False
+    # Its function returns a dataset, so the proof lets it build one.
+    makes_datasets: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -240,6 +242,11 @@ class Node:
     def has_origins(self) -> bool:
         """No two different elements of it have the same origin."""
         return False
+
+    @property
+    def files(self) -> Sequence[str]:
+        """The files that it reads, by which a cache below goes stale."""
+        return ()
 
     @property
     def waits_on_io(self) -> bool:
@@ -372,8 +379,6 @@ class Calling(Unary):
     function: Callable[..., Any]
     proof: Proof = field(default=Proof(), kw_only=True)
 
-    # The function returns a dataset, so the proof lets it build one.
-    makes_datasets: ClassVar[bool] = False
     # The function is Feedline's own, and pure.
     built_in: ClassVar[bool] = False
 

@@ -15,8 +15,10 @@ from feedline.compiler.bind import Binding, bind
 from feedline.core import buffers
 from feedline.core.counters import Meter, current_meter
 from feedline.core.failure import Failure
-from feedline.core.node import MOST_ROWS, START, Calling, Node, Place, rewrite
+from feedline.core.node import MOST_ROWS, START, Node, Place, rewrite
 from feedline.core.options import Options
+from feedline.ops.interleave import Interleave
+from feedline.ops.map import Map
 from feedline.runtime import checkpoint
 from feedline.runtime.cursor import NodeCursor, plan_for
 from feedline.runtime.session import Cancelled, Session
@@ -69,7 +71,11 @@ class DatasetIterator:
             raise row.explained()
         return row
 
-    next = get_next = __next__  # as in tf.data
+    def next(self) -> Any:
+        """As in tf.data. It is no alias, since the profiler overrides `__next__`."""
+        return self.__next__()
+
+    get_next = next
     _end = object()
 
     def state_dict(self) -> dict[str, Any]:
@@ -174,9 +180,9 @@ class DatasetIterator:
         self.plan = plan_for(self.binding.node, session)
         self._cursor = cursor = NodeCursor(session, self.plan, self._place)
         self._process, self._opened_at, self._advice_due = os.getpid(), time.perf_counter(), _ADVICE_SECONDS
-        buffers.start_reuse(session.memory_budget // 8)
+        allowance = buffers.start_reuse(session.memory_budget // 8)
         # It also runs at exit: a thread inside a native library can abort the interpreter's shutdown.
-        self._stop = weakref.finalize(self, _stop, cursor, session, self._process)
+        self._stop = weakref.finalize(self, _stop, cursor, session, self._process, allowance)
         return cursor
 
     def _close_cursor(self) -> None:
@@ -188,8 +194,9 @@ class DatasetIterator:
         self._advice_due = 2 * self.waited
         elapsed = time.perf_counter() - self._opened_at
         for node in self.binding.node.walk():
-            serial_call = isinstance(node, Calling) and node.has_effects and hasattr(node, "parallel")
-            if not serial_call or node.reads_ahead or self.options.debug or "advised" in node.notes:
+            if not isinstance(node, Map | Interleave) or not node.has_effects:
+                continue
+            if node.reads_ahead or self.options.debug or "advised" in node.notes:
                 continue
             if min(self.meter.of(node).wall, self.waited) > 0.3 * elapsed:
                 node.notes["advised"] = True
@@ -197,7 +204,7 @@ class DatasetIterator:
                     "The input waits for %s, which runs on one element at a time because %s. If its calls do "
                     "not depend on each other, pass num_parallel_calls=fl.AUTOTUNE, or end with .autotune().",
                     node,
-                    node.proof.unproved,  # type: ignore[attr-defined]
+                    node.proof.unproved,
                 )
 
 
@@ -209,9 +216,9 @@ def _caches_read_again(node: Node, again: bool = False) -> list[Node]:
     return [cache for source in node.inputs for cache in _caches_read_again(source, again)]
 
 
-def _stop(cursor: NodeCursor, session: Session, process: int) -> None:
+def _stop(cursor: NodeCursor, session: Session, process: int, allowance: int) -> None:
     # A forked child has none of the threads, and their locks may be held for ever.
     if process == os.getpid():
         cursor.close()
         session.join()
-        buffers.stop_reuse()
+        buffers.stop_reuse(allowance)

@@ -31,7 +31,7 @@ from feedline.compiler.bind import proof_of
 from feedline.compiler.bytecode import Reference, facts_of
 from feedline.core import ownership
 from feedline.core.dice import Dice
-from feedline.core.modules import is_user_module
+from feedline.core.modules import is_installed, is_user_module
 from feedline.core.node import Calling, Node, Pipeline
 from feedline.sources.files import FileNames
 from feedline.store.sinks import as_bytes
@@ -41,10 +41,10 @@ from feedline.store.table import Table
 _MISSING = object()
 _ATOMS = frozenset({type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes})
 _SLAB_BYTES = 1 << 24
-# Fields of a node that say where, when or how fast it runs, or that are digested as nodes of their own.
+# Fields of a node that say where, when or how fast it runs, or that follow from the nodes above it.
 _NOT_CONTENT = frozenset(
     """site notes seed number proof input sources parallel executor read_ahead this_pass as_written
-    stands_for""".split()  # noqa: SIM905
+    stands_for follows_batch""".split()  # noqa: SIM905
 )
 # What Python keeps in a class for its own use.
 _BOOKKEEPING = frozenset(
@@ -116,7 +116,7 @@ class _Digester:
 
     def operator(self, node: Node) -> bytes:
         names = [each.name for each in dataclasses.fields(node) if each.name not in _NOT_CONTENT]
-        paths = node.data.rows() if isinstance(node, FileNames) else getattr(node, "paths", ())
+        paths = node.data.rows() if isinstance(node, FileNames) else node.files
         settings = [self.digest(getattr(node, name)) for name in names]
         return _hash(type(node).__name__, str(len(node.inputs)), *settings, self._files(paths))
 
@@ -383,7 +383,7 @@ def _own_state(value: Any) -> dict[str, Any]:
 
 def _is_users(module: types.ModuleType) -> bool:
     if vars(module).get("__file__") is None and (folders := list(vars(module).get("__path__") or ())):
-        return not any("site-packages" in each or "dist-packages" in each for each in folders)
+        return not any(map(is_installed, folders))
     # A library may hand out modules that it has not registered, such as lazy stand-ins.
     name = module.__name__
     return is_user_module(name if name in sys.modules else name.partition(".")[0])
