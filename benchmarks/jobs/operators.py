@@ -16,8 +16,9 @@ from benchmarks.harness.meter import consume, time_runs
 from benchmarks.harness.targets import NOT_MEASURED, Ceiling, judged, measured
 
 TF_DATA, COPY, BILLION = "tf.data", "one copy", "first of a billion shuffled"
+FEW_COPIES = "one copy, of few"
 SIZES = {"scalars": (500, 5_000), "images": (100, 1_000)}
-FEWEST_RUNS = {"scalars": 1, "images": 3}  # first touching fresh memory can slow one run tenfold
+FEWEST_RUNS = {"scalars": 1, "images": 7}  # first touching fresh memory can slow one run tenfold
 CHECKED_SIZE = 100
 SIDE = 224
 COPY_ALLOWANCE = 1.2
@@ -216,8 +217,8 @@ def trial(system, bench, name, kind, n):
     return Trial(system, measure, check, case_name(name, kind, n))
 
 
-def measure_copies(seconds):
-    images = load_array("images", SIZES["images"][1])
+def measure_copies(seconds, count):
+    images = load_array("images", count)
     return time_runs(lambda: map(np.ndarray.copy, images), consume, seconds / 10)
 
 
@@ -250,13 +251,17 @@ def operator_row(outcomes, name, kind):
 
     speedups = [our.speedups_over(their) for our, their in zip(ours, theirs)]
     growth = (ours[1].median() / large) / (ours[0].median() / small)
+    copies = [measured(outcomes, COPY, case) for case in (FEW_COPIES, COPY)]
+    if kind == "images" and all(copies):
+        # The smaller array fits the CPU's cache, so that even a plain copy is not linear.
+        growth /= max(1, (copies[1].median() / large) / (copies[0].median() / small))
     notes = [f"{statistics.median(speedups[0]):.2f}× at {small:,}"]
     notes.append("linear" if growth <= MOST_GROWTH else f"not linear: an element costs {growth:.1f}× more")
     keeps_up = all(statistics.median(ratios) >= 1 for ratios in speedups)
     if not keeps_up and kind == "images" and (copy := measured(outcomes, COPY, COPY)):
-        copies = ours[1].median() / copy.median()
-        keeps_up = copies <= COPY_ALLOWANCE
-        notes.append(f"{copies:.2f} copies")
+        cost = ours[1].median() / copy.median()
+        keeps_up = cost <= COPY_ALLOWANCE
+        notes.append(f"{cost:.2f} copies")
     is_met, trials = keeps_up and growth <= MOST_GROWTH, [outcome.trial for outcome in ours]
     ratio = units.ratio_with_range(speedups[1])
     return judged(label, is_met, trials, "; ".join(notes), result=costs, ratio=ratio), statistics.median(
@@ -294,7 +299,10 @@ JOB = Job(
             for name in builders
             for n in SIZES[kind]
         ),
-        Trial(COPY, measure_copies, case=COPY),
+        *(
+            Trial(COPY, functools.partial(measure_copies, count=n), case=case)
+            for case, n in zip([FEW_COPIES, COPY], SIZES["images"])
+        ),
     ],
     targets=[Ceiling(1, case=BILLION)],
     make_inputs=input_folder,

@@ -6,16 +6,19 @@ back to the system. Blocks are kept only while a pipeline runs.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _SMALLEST_BLOCK = 1 << 17
+_WORTH_SHARING = 1 << 21
 _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 24
 _MOST_IDLE_BYTES = 192 << 20
@@ -24,6 +27,7 @@ _MOST_IDLE_BYTES = 192 << 20
 # every step on these containers is atomic.
 _idle: dict[int, NDArray[np.uint8]] = {}
 _users: deque[int] = deque()  # for each running pipeline, the idle bytes that it allows
+_spread: ContextVar[Any] = ContextVar("feedline_copying", default=None)
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
@@ -49,8 +53,27 @@ def copy(array: NDArray[Any]) -> NDArray[Any]:
     if array.nbytes < _SMALLEST_BLOCK:
         return array.copy()
     result = empty(array.shape, array.dtype)
-    result[...] = array
+    copy_into(result, array)
     return result
+
+
+def copy_into(result: NDArray[Any], array: NDArray[Any]) -> None:
+    if array.nbytes < _WORTH_SHARING or (spread := _spread.get()) is None:
+        result[...] = array
+        return
+    axis = next((axis for axis, size in enumerate(array.shape) if size >= spread.cores), 0)
+    parts = zip(np.array_split(result, spread.cores, axis), np.array_split(array, spread.cores, axis))
+    spread.map(lambda pair: np.copyto(*pair), list(parts))
+
+
+@contextlib.contextmanager
+def copying_on(spread: Any) -> Iterator[None]:
+    """Shares large copies out among the cores of a `Spread`, where no other work is using them."""
+    token = _spread.set(spread)
+    try:
+        yield
+    finally:
+        _spread.reset(token)
 
 
 def start_reuse(most_idle_bytes: int = _MOST_IDLE_BYTES) -> int:

@@ -79,19 +79,20 @@ def detached(value: Any) -> Any:
 
 def claimed(holder: Any, key: Any = 0) -> Any:
     """`detached(holder[key])`, but with no copy of an array that nothing except `holder` can reach."""
-    kind = type(holder[key])
-    if kind in IMMUTABLE:
-        return holder[key]
     # The two references are the holder's and the one that is being counted.
-    if sys.getrefcount(holder[key]) == 2:
-        value = holder[key]
-        if kind is tuple:
-            return tuple([claimed(value, index) for index in range(len(value))])
-        if kind is dict:
-            return {name: claimed(value, name) for name in value}
-        if kind is np.ndarray and value.ndim and value.flags.owndata and not value.dtype.hasobject:
+    is_alone = sys.getrefcount(holder[key]) == 2
+    value = holder[key]
+    kind = type(value)
+    if kind is np.ndarray:
+        if is_alone and value.ndim and value.flags.owndata and not value.dtype.hasobject:
             return value
-    return detached(holder[key])
+    elif kind in IMMUTABLE:
+        return value
+    elif is_alone and kind is tuple:
+        return tuple([claimed(value, index) for index in range(len(value))])
+    elif is_alone and kind is dict:
+        return {name: claimed(value, name) for name in value}
+    return detached(value)
 
 
 def independent(value: Any) -> Any:

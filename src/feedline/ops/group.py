@@ -59,11 +59,13 @@ class Window(Unary):
             most = 1 if self.input.serial or not len(held) else 1 + rows_that_fit(held) // self.shift
             count = min(run.want, most, 1024)
             needed = to_skip + (count - 1) * self.shift + self._span - len(held)
+            if to_skip >= len(held):
+                held, to_skip = EMPTY, to_skip - len(held)
             if needed > 0 and not ended:
                 more = source.gather(needed)
                 ended = more is None or len(more) < needed
                 if more is not None:
-                    held = concatenate([held, by_reference(more)]) if len(held) else by_reference(more)
+                    held = concatenate([by_reference(held), by_reference(more)]) if len(held) else more
                     marks.append((source.position - len(more), more.mark))
             held = held.take(slice(to_skip, None))
             while len(marks) > 1 and marks[1][0] <= source.position - len(held):

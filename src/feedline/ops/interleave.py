@@ -236,11 +236,14 @@ class _Cycle:
         if not rows:
             return EMPTY if parts else None
         families = np.array([_family(key) for key in elements.keys[: len(parts)].tolist()], np.uint64)
-        whole = concatenate([part for part in parts if len(part)])
+        whole = concatenate([by_reference(part) for part in parts if len(part)])
         return whole.rekeyed(families.repeat([len(part) for part in parts]))
 
     def _whole_rounds(self) -> Chunk | None:
         """As many full rounds as every open dataset has rows for, in one step."""
+        if self.node.pure and self.run.want >= 2 * self.node.block_length * len(self.slots):
+            # The coming round would fill the empty slots in this same order.
+            self.slots[:] = [slot or self._next_slot() for slot in self.slots]
         block, cursors = self.node.block_length, [slot.cursor for slot in self.slots if slot]
         refills = len(cursors) < len(self.slots) and (self.upcoming or not self.input_ended)
         # A consumer that is filling up a batch asks for few rows, but it will be back for more.

@@ -100,7 +100,10 @@ class Tuner:
         self.row_seconds = _smoothed(self.row_seconds, wall / rows, rows >= self.rows)
         self.row_bytes = max(size / rows, 0.8 * self.row_bytes)
         self._worked += wall
+        before = self.rows
         self._choose_rows(rows)
+        if self.rows > 2 * before:  # handing over small chunks looks like waiting, and calls for more workers
+            self._period = _Period(end)
         period = self._period
         if period is None or start < period.start:  # it tells nothing about the present settings
             return

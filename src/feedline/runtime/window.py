@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from feedline.compiler.stages import Stage
-from feedline.core import compiling
+from feedline.core import buffers, compiling
 from feedline.core.chunk import Chunk, concatenate
 from feedline.core.counters import current_meter
 from feedline.core.node import Cursor, Run, pull_groups
@@ -136,7 +136,9 @@ class Window:
             self._ended = True
             return None
         cpu = time.thread_time()
-        result = self._finish(self._pool.run(chunk, self._turn)[0] if self._stage.work.steps else chunk)
+        result = self._pool.run(chunk, self._turn)[0] if self._stage.work.steps else chunk
+        with buffers.copying_on(self._session):
+            result = self._finish(result)
         end = time.perf_counter()
         self._work_seconds += end - start
         if events == compiling.events():
@@ -334,7 +336,7 @@ class Window:
                 self._has_result.notify()
             if result is not None and is_clean and not task.deferred:
                 tuner, counters = self._tuner, self._counters
-                held = size if result is given else size + task.given_bytes
+                held = size + task.given_bytes * bool(self._stage.work.steps and result is not given)
                 tuner.saw_task(len(result), held, start, end, cpu)
                 self._has_room.notify()
                 counters.workers, counters.chunk_rows = self._pool.workers, tuner.rows
@@ -361,11 +363,22 @@ def _is_small(task: _Task) -> bool:
 
 def _learned(stage: Stage, session: Session) -> _Learned:
     work = stage.work
-    key = "tuning", stage.workers, stage.executor, len(work.members), work.fan_in, session.cores, stage.pure
+    key = (
+        "tuning",
+        stage.workers,
+        stage.executor,
+        len(work.members),
+        work.fan_in,
+        session.cores,
+        stage.pure,
+        stage.hands_over,
+    )
     if (learned := stage.notes.get(key)) is None:
         may_wait = work.has_effects or any(node.proof.reads_files for node in work.functions)
         is_remote = any(node.waits_on_io for node in work.members)
         workers = None if stage.workers == AUTOTUNE else stage.workers
+        if stage.hands_over and stage.pure and not work.steps:
+            workers = min(2, session.cores)  # one reads while the other copies shared arrays for the user
         tuner = Tuner(session.cores, workers, may_wait or is_remote, work.fan_in)
         tuner.restart(task_seconds=_REMOTE_TASK_SECONDS if is_remote else None)
         # A slow consumer would otherwise get single rows from a mere reader, and hand single rows on.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from feedline.core.chunk import Chunk
 from feedline.core.dice import Dice
 from feedline.core.node import node_class
 from feedline.core.random_state import reseed_generators_in
@@ -46,6 +48,10 @@ class Lookup(Map):
     def thread_safe(self) -> bool:
         # Others are written for DataLoader, and often keep a file position or a handle in themselves.
         return type(getattr(self.function, "sequence", None)) in (list, tuple, range, np.ndarray, np.memmap)
+
+    def _caller(self, chunk: Chunk, before: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        sequence = getattr(self.function, "sequence", None)
+        return self.function if sequence is None else lambda index: sequence[int(index)]
 
     @property
     def skippable(self) -> bool:

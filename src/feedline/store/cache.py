@@ -12,6 +12,7 @@ from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from feedline.core import buffers
 from feedline.core import keys as hashing
 from feedline.core.chunk import Chunk
 from feedline.core.dice import Dice
@@ -188,7 +189,7 @@ class _Fill:
             if not self.waits:
                 self._stop_writing()
                 return chunk
-        with self._writing():
+        with self._writing(), buffers.copying_on(self.run.spread):
             if chunk is not None:
                 chunk = self.writer.add(chunk)
                 if self.progress is not None:

@@ -15,6 +15,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core import buffers
 from feedline.core.columns import Array, read_only
 from feedline.core.folders import cache_folder
 from feedline.store.paths import ENDING
@@ -46,7 +47,7 @@ class Memory:
         elif array.nbytes:
             if end > len(self._buffer):
                 self._grow(end)
-            np.ndarray(array.shape, array.dtype, self._buffer, self.size)[...] = array
+            buffers.copy_into(np.ndarray(array.shape, array.dtype, self._buffer, self.size), array)
             self._sizes[id(self._buffer)] = end
         self.size = end
 
