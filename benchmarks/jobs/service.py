@@ -21,7 +21,7 @@ from benchmarks.harness.meter import consume, stream_trial
 from benchmarks.harness.targets import NOT_MEASURED, Speedup, judged, measured
 from benchmarks.jobs import cifar, jpeg
 
-WARM_SECONDS = 5  # the second worker starts only when the first is seen not to be enough
+WARM_SECONDS = 10  # for the second worker to start, and for the pages of Ray's stores to be touched once
 LOCAL, TRAINER, NODE = "jpeg, local", "jpeg, trainer process", "jpeg, trainer's Ray node"
 
 TF_WORKER = """

@@ -391,3 +391,15 @@ def test_relative_paths_follow_the_trainer(cluster, tmp_path, monkeypatch):
     write_pictures(tmp_path / "data")
     monkeypatch.chdir(tmp_path)
     assert_same(lambda remote: remote(records("data/*.tfrecord").map(parse)), cluster.address)
+
+
+def test_a_class_that_changes_back_is_as_the_trainer_has_it(cluster):
+    class Scale:
+        factor = 1
+
+        def __call__(self, number):
+            return number * self.factor
+
+    dataset = fl.Dataset.range(4).map(Scale()).distribute(cluster.address)
+    for Scale.factor in (1, 2, 1, 2, 1):
+        assert list(dataset) == [number * Scale.factor for number in range(4)]

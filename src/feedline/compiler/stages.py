@@ -223,7 +223,7 @@ def _stage(step: Transform, source: Node | None) -> Node:
     source = step.input if source is None else source
     work = Work((step.changed(input=outline(step.input)),), site=step.site)
     maps = [node for node in work.members if isinstance(node, Map)]
-    requested = any(map(_is_requested, work.members)) or step.pool is not None
+    requested = any(map(_is_requested, work.members))
     if not requested and (work.has_effects or not _may_run_ahead(source)):
         return step.changed(input=_chunked(source))
     explicit = [node.parallel for node in maps if node.parallel not in (None, AUTOTUNE)]
@@ -236,7 +236,6 @@ def _stage(step: Transform, source: Node | None) -> Node:
         next((node.executor for node in maps if node.executor != "auto"), "auto"),
         any(node.unordered for node in maps),
         requested,
-        pool=step.pool,
         site=step.site,
         number=step.number,
         notes=_notes_for(work),
@@ -246,7 +245,7 @@ def _stage(step: Transform, source: Node | None) -> Node:
 
 def _can_join(first: Stage, second: Stage) -> bool:
     # An unproved function keeps a stage to itself, since it may wait on I/O or need processes.
-    if first.has_effects or second.has_effects or not first.work.steps or first.pool or second.pool:
+    if first.has_effects or second.has_effects or not first.work.steps or first.pool:
         return False
     if first.work.memo is not None or second.work.memo is not None:
         return False
@@ -302,7 +301,7 @@ def _all_parallel(node: Node) -> bool:
 
 def _repeats_one_parallel_map(node: Node) -> bool:
     """Fetching from below the `repeat` keeps the workers busy from one turn into the next."""
-    if not isinstance(node, Repeat) or not isinstance(source := node.input, Map) or source.pool is not None:
+    if not isinstance(node, Repeat) or not isinstance(source := node.input, Map):
         return False
     is_parallel = source.has_effects and source.reads_ahead
     return is_parallel and source.input.pure and source.input.seekable and not _has_work_in_maps(source.input)

@@ -21,7 +21,7 @@ _SMALLEST_BLOCK = 1 << 17
 _WORTH_SHARING = 1 << 21
 _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 24
-_MOST_IDLE_BYTES = 192 << 20
+_MOST_IDLE_BYTES = 384 << 20
 
 # A block comes back from a finaliser, which can run on any thread at any point. So there is no lock:
 # every step on these containers is atomic.

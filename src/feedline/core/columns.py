@@ -148,7 +148,7 @@ class Ragged(Column):
 
     @property
     def signature(self) -> Hashable:
-        return type(self), self.values.dtype, self.values.shape[1:]
+        return type(self).__name__, self.values.dtype, self.values.shape[1:]
 
     @property
     def nbytes(self) -> int:

@@ -406,11 +406,6 @@ class Transform(Unary):
     resume = Resume.SEEK
 
     @property
-    def pool(self) -> Any:
-        """Makes the pool that has to run it, if this machine's threads and processes will not do."""
-        return None
-
-    @property
     def fan_in(self) -> int:
         """Input rows for each output row. `apply` gets a multiple of this, except at the stream's end."""
         return 1

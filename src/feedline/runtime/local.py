@@ -13,14 +13,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from feedline.compiler.fused import Fused
-from feedline.compiler.proof import prove
 from feedline.compiler.stages import Stage, Work
 from feedline.core.chunk import Chunk
-from feedline.core.function import Proof
 from feedline.runtime.session import Session
 from feedline.runtime.tuner import MOST_WORKERS, THREAD_TASK_SECONDS, Tuner
 
 if TYPE_CHECKING:
+    from feedline.runtime.portable import Packed
     from feedline.runtime.processes import SharedFunctions, Shipment
 
 _log = logging.getLogger("feedline")
@@ -46,8 +45,7 @@ class LocalPool:
         self._stage, self._work, self._session, self._tuner = stage, stage.work, session, tuner
         self._placement: _Placement = stage.notes.setdefault(("placement", id(tuner)), _Placement())
         self._lock, self._alone = threading.Lock(), threading.Lock()
-        self._shipment: Shipment | None = None
-        self._proofs: list[Proof] = []
+        self._shipment: Packed[Shipment] | None = None
         self._next_look = 0.0
         self._trial: tuple[float, float] | None = None  # the rate on threads, and when to compare
         # The share of the cores with which threads are left alone. Moving a proved function risks nothing.
@@ -118,15 +116,17 @@ class LocalPool:
             return None
 
     def _current_shipment(self) -> Shipment:
-        """Packed once in each pass, and again when something that a function captured changes."""
+        from feedline.runtime.portable import Packed
         from feedline.runtime.processes import Shipment
 
+        def pack() -> Shipment:
+            shipment = Shipment(self._work, self._placement.functions)
+            self._placement.functions = shipment.functions
+            return shipment
+
         with self._lock:
-            if self._shipment is None or not all(proof.holds() for proof in self._proofs):
-                self._proofs = [prove(node.function) for node in self._work.functions]
-                self._shipment = Shipment(self._work, self._placement.functions)
-                self._placement.functions = self._shipment.functions
-            return self._shipment
+            packed = self._shipment = self._shipment or Packed()
+        return packed.current(self._work, pack)
 
     def _consider_moving(self) -> None:
         with self._lock:

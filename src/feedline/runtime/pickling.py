@@ -79,8 +79,28 @@ def load(pickled: Pickled, apart: Sequence[Any] = ()) -> Any:
     return value
 
 
-def received_classes() -> list[type]:
-    return list(_received_classes)
+class ClassMembers:
+    """A class that is sent again is updated in place, so in a worker each set of functions keeps its own."""
+
+    def __init__(self) -> None:
+        self._current: str | None = None
+        self._others: dict[str, dict[type, dict[str, Any]]] = {}  # by the functions' digest
+
+    def turn_to(self, digest: str) -> None:
+        if digest == self._current:
+            return
+        if self._current is not None:
+            self._others[self._current] = {kind: dict(vars(kind)) for kind in list(_received_classes)}
+        self._current = digest
+        for kind, members in self._others.pop(digest, {}).items():
+            for name in vars(kind).keys() - members.keys():
+                delattr(kind, name)
+            for name, member in members.items():
+                if name not in vars(kind) or vars(kind)[name] is not member:
+                    setattr(kind, name, member)
+
+    def forget(self, digest: str) -> None:
+        self._others.pop(digest, None)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import threading
 import time
 import zlib
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from feedline.compiler.proof import prove
 from feedline.compiler.stages import Fetch, Work
 from feedline.core import origins, witness
 from feedline.core.chunk import Chunk
 from feedline.core.counters import Meter, current_meter, meter_in_use
+from feedline.core.function import Proof
 from feedline.core.node import Calling
 from feedline.core.opened import watch_opened_files
 from feedline.core.random_state import reseed_generators_in, reseed_global_generators
 from feedline.ops.rows import Rows
 from feedline.runtime.pickling import Pickled, dump, load
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,22 @@ class Reply(NamedTuple):
     meter: Meter
     files: set[str]
     random_calls: set[str]
+
+
+class Packed(Generic[Value]):
+    """Work as a pool sends it. It is packed again when something that a function captured changes."""
+
+    def __init__(self) -> None:
+        self._value: Value | None = None
+        self._proofs: list[Proof] = []
+        self._lock = threading.Lock()
+
+    def current(self, work: Work, pack: Callable[[], Value]) -> Value:
+        with self._lock:
+            if self._value is None or not all(proof.holds() for proof in self._proofs):
+                proofs = [prove(node.function) for node in work.functions]
+                self._value, self._proofs = pack(), proofs
+            return self._value
 
 
 def pack_work(work: Work, same_host: bool = False) -> Package:
@@ -78,10 +100,6 @@ def unpack_operators(operators: Pickled, functions: list[Any]) -> Work:
     if files is not None:
         origins.adopt(files)
     return work  # type: ignore[no-any-return]
-
-
-def unpack_work(package: Package) -> Work:
-    return unpack_operators(package.operators, unpack_functions(package.functions))
 
 
 def request_for(chunk: Chunk, turn: int, same_host: bool = False) -> Pickled:

@@ -130,9 +130,9 @@ class Tuner:
 
     def _choose_rows(self, done: int) -> None:
         earned = _SHARE_OF_RUN * self._worked / self.workers / self.task_seconds
-        factor = min(
-            max(1.0, earned), self.long_run_factor if self.task_seconds == THREAD_TASK_SECONDS else 1
-        )
+        # A deeper window gets smaller chunks, so that it holds no more.
+        most = min(self.long_run_factor, 2 * _LONG_RUN_FACTOR / self.tasks_each)
+        factor = max(1.0, min(earned, most)) if self.task_seconds == THREAD_TASK_SECONDS else 1.0
         crowded = min(3 * earned, self.workers * _HANDOVER_SECONDS / self.task_seconds)
         # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
         waiting_rows = (

@@ -12,7 +12,7 @@ from feedline.compiler.stages import Work
 from feedline.core import buffers
 from feedline.runtime import portable
 from feedline.runtime.channel import Channel, map_all
-from feedline.runtime.pickling import Pickled, dump, received_classes
+from feedline.runtime.pickling import ClassMembers, Pickled, dump
 from feedline.runtime.surroundings import Surroundings
 
 IDLE_SECONDS = 600
@@ -52,8 +52,7 @@ class _Shelf:
         self.functions: dict[str, list[Any]] = {}
         self.works: dict[str, Work] = {}
         self.surroundings: Surroundings | None = None
-        self.current: str | None = None
-        self.class_members: dict[str, dict[type, dict[str, Any]]] = {}  # of the digests that are not current
+        self.classes = ClassMembers()
 
     def load_functions(
         self,
@@ -64,10 +63,10 @@ class _Shelf:
         surroundings: Surroundings,
         memory: int,
     ) -> Pickled:
-        self._turn_to(digest)
+        self.classes.turn_to(digest)
         self._adopt(surroundings)
         for old in forgotten:
-            self.class_members.pop(old, None)
+            self.classes.forget(old)
             self.functions.pop(old, None)
             self.works.pop(old, None)
         try:
@@ -78,30 +77,16 @@ class _Shelf:
         return Pickled(b"", ())
 
     def load_operators(self, operators: Pickled, digest: str, surroundings: Surroundings) -> Pickled:
-        self._turn_to(digest)
+        self.classes.turn_to(digest)
         self._adopt(surroundings)
         self.works[digest] = portable.unpack_operators(operators, self.functions[digest])
         return Pickled(b"", ())
 
     def run(self, request: Pickled, digest: str) -> Pickled:
-        self._turn_to(digest)
+        self.classes.turn_to(digest)
         return portable.serve(self.works[digest], request, same_host=True)
 
     def _adopt(self, surroundings: Surroundings) -> None:
         if surroundings != self.surroundings:
             surroundings.adopt(self.surroundings)
             self.surroundings = surroundings
-
-    def _turn_to(self, digest: str) -> None:
-        """A class that is sent again is updated in place, so each set of functions keeps its own members."""
-        if digest == self.current:
-            return
-        if self.current in self.functions:
-            self.class_members[self.current] = {kind: dict(vars(kind)) for kind in received_classes()}
-        self.current = digest
-        for kind, members in self.class_members.pop(digest, {}).items():
-            for name in vars(kind).keys() - members.keys():
-                delattr(kind, name)
-            for name, member in members.items():
-                if name not in vars(kind) or vars(kind)[name] is not member:
-                    setattr(kind, name, member)

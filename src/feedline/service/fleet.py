@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import threading
@@ -45,13 +46,11 @@ class Errand:
     key: str  # a worker's first call with a key is slow: it loads code
     cluster: Cluster
     is_cancelled: Callable[[], bool]
-    keeps: bool = False  # see `Worker.call_and_keep`
     usual_seconds: float | None = None
 
 
 class Done(NamedTuple):
     value: Any
-    kept: Any
     worker: Hired
     seconds: float | None  # of the worker's time, unless it was its first call
 
@@ -66,7 +65,6 @@ class _Attempt(NamedTuple):
     worker: Hired
     ticket: object  # its entry in the worker's calls
     future: Future[Any]
-    kept: Any
     start: float
     is_warm: bool
 
@@ -174,14 +172,10 @@ class Fleet:
                 return None
             start, is_warm, ticket = time.monotonic(), errand.key in worker.knows, object()
             worker.calls[ticket] = start + (_patience(errand, True) if is_warm else _FIRST_PATIENCE)
-        arguments = os.getcwd(), *call(worker)
-        if errand.keeps:
-            answer, kept = worker.actor.call_and_keep.options(num_returns=2).remote(*arguments)
-        else:
-            answer, kept = worker.actor.call.remote(*arguments), None
-        future = answer.future()
-        future.add_done_callback(lambda _: self._answered(errand, worker, ticket, future))
-        return _Attempt(worker, ticket, future, kept, start, is_warm)
+        future = worker.actor.call.remote(os.getcwd(), *call(worker)).future()
+        # A callback that held its future would keep the result in Ray's store until a garbage collection.
+        future.add_done_callback(functools.partial(self._answered, errand, worker, ticket))
+        return _Attempt(worker, ticket, future, start, is_warm)
 
     def _choose(self, errand: Errand, attempts: list[_Attempt], prefer: Hired | None) -> Hired | None:
         now, tried = time.monotonic(), [attempt.worker for attempt in attempts]
@@ -218,7 +212,7 @@ class Fleet:
         if attempt.is_warm:
             took, usual = time.monotonic() - attempt.start, errand.usual_seconds
             errand.usual_seconds = took if usual is None else usual + (took - usual) * 0.2
-        return Done(value, attempt.kept, attempt.worker, seconds if attempt.is_warm else None)
+        return Done(value, attempt.worker, seconds if attempt.is_warm else None)
 
     def _check(self, errand: Errand, began: float) -> None:
         address, now = self.connection.address, time.monotonic()

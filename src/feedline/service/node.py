@@ -31,6 +31,8 @@ _FIXED_PORTS = (
 )
 # Only `ray[default]` has this agent. Given its ports without it, Ray complains on every trainer.
 _AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
+# Ray allocates twice for each result that a worker sends. glibc would give it fresh pages every time.
+_REUSED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 class Running(NamedTuple):
@@ -201,7 +203,7 @@ def _node(ip: str, cpus: int, store_bytes: int | None, head: bool, **particular:
                 include_dashboard=False,
                 include_log_monitor=cpus > 0,
                 no_monitor=True,
-                env_vars=for_workers,
+                env_vars=for_workers | _REUSED_MEMORY,
                 min_worker_port=ports[1 + len(fixed)],
                 max_worker_port=ports[-1],
                 **dict(zip(fixed, ports[1:])),

@@ -119,14 +119,10 @@ class Pointers(IndexedFileSource):
         source = cast(SpanSource, self.form.source).changed(this_pass=Notes(catalogue=catalogue))
         return np.column_stack(source.locate(files, records))
 
-    def errand(self, action: str, session: Session | None, keeps: bool = False) -> Errand:
+    def errand(self, action: str, session: Session | None) -> Errand:
         title = f"{action} {self.source.label()}"
         return Errand(
-            title,
-            f"{action} {self.source.name}",
-            self.cluster,
-            lambda: bool(session and session.is_closed),
-            keeps,
+            title, f"{action} {self.source.name}", self.cluster, lambda: bool(session and session.is_closed)
         )
 
     # In order.
@@ -206,7 +202,7 @@ class _FilePointers(Node):
 
     def _in_pieces(self, file: File, start: int, session: Session) -> Iterator[Chunk]:
         fleet = fleet_at(self.whole.cluster.address)
-        errand, pickled = self.whole.errand("reading", session, keeps=True), dump(file)
+        errand, pickled = self.whole.errand("reading", session), dump(file)
         place: Place = (start, None)
         reader = None
 
@@ -214,9 +210,9 @@ class _FilePointers(Node):
             return records.read_piece, pickled, place
 
         while (done := fleet.run(errand, call, prefer=reader)).value[0]:
-            (count, following), reader = done.value, done.worker
+            (count, following, stored), reader = done.value, done.worker
             rows = np.arange(count).repeat(2).reshape(-1, 2)
-            yield self._chunk(Piece(file, place, count, done.kept), rows, place[0])
+            yield self._chunk(Piece(file, place, count, stored), rows, place[0])
             place = following
 
     def _chunk(self, holder: File | Piece, pairs: Any, first: int) -> Chunk:

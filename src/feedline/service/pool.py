@@ -13,13 +13,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.compiler.proof import prove
 from feedline.compiler.stages import Stage, Work
 from feedline.core.chunk import Chunk
 from feedline.core.failure import Failure
 from feedline.core.node import MOST_ROWS
 from feedline.runtime import portable
-from feedline.runtime.pickling import NotPortable, Pickled
+from feedline.runtime.pickling import ClassMembers, NotPortable, Pickled
 from feedline.runtime.session import Session
 from feedline.runtime.tuner import Tuner
 from feedline.service import records
@@ -27,7 +26,7 @@ from feedline.service.fleet import CALLS_EACH, Errand, Fleet, fleet_at
 from feedline.service.roster import Hired
 from feedline.service.settings import Cluster
 from feedline.service.sharing import Demand
-from feedline.service.worker import Recent, for_ray, from_ray
+from feedline.service.worker import Recent, borrowed_from_ray, for_ray, from_ray
 
 # Of a worker's time for one chunk. Even an empty call costs the trainer about a millisecond.
 _TASK_SECONDS = 0.15
@@ -42,7 +41,6 @@ class _Shipment:
     digest: str
     functions: Any  # in Ray's store, from which each machine takes one copy
     operators: Any
-    proofs: list[Any]
     key: str = field(default_factory=lambda: secrets.token_hex(8))
     holders: set[Hired] = field(default_factory=set)
 
@@ -53,24 +51,21 @@ class PoolMaker:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.errand: Errand | None = None
-        self._shipment: _Shipment | None = None
-        self._lock = threading.Lock()
+        self._shipment: portable.Packed[_Shipment] = portable.Packed()
 
     def __call__(self, stage: Stage, session: Session, tuner: Tuner) -> RayPool | _Preview:
         return _Preview(stage.work) if session.options.debug else RayPool(self, stage, session, tuner)
 
     def shipment(self, stage: Stage, fleet: Fleet) -> _Shipment:
-        """Packed again when something that a function captured has changed."""
-        with self._lock:
-            if self._shipment is None or not all(proof.holds() for proof in self._shipment.proofs):
-                proofs = [prove(node.function) for node in stage.work.functions]
-                package = portable.pack_work(stage.work)
-                # Equal functions, as those of the last pass mostly are, stay where they are.
-                if stage.notes.get("stored", ())[:2] != (fleet, package.digest):
-                    stage.notes["stored"] = fleet, package.digest, fleet.ray.put(for_ray(package.functions))
-                operators = fleet.ray.put(for_ray(package.operators))
-                self._shipment = _Shipment(package.digest, stage.notes["stored"][2], operators, proofs)
-            return self._shipment
+        def pack() -> _Shipment:
+            package = portable.pack_work(stage.work)
+            # Equal functions, as those of the last pass mostly are, stay where they are.
+            if stage.notes.get("stored", ())[:2] != (fleet, package.digest):
+                stage.notes["stored"] = fleet, package.digest, fleet.ray.put(for_ray(package.functions))
+            operators = fleet.ray.put(for_ray(package.operators))
+            return _Shipment(package.digest, stage.notes["stored"][2], operators)
+
+        return self._shipment.current(stage.work, pack)
 
 
 class RayPool:
@@ -123,13 +118,9 @@ class RayPool:
         request = for_ray(portable.request_for(chunk.with_mark(None), turn, same_host=True))
 
         def call(worker: Hired) -> Sequence[Any]:
-            stored = (
-                None
-                if worker in shipment.holders
-                else (shipment.digest, shipment.functions, shipment.operators)
-            )
+            stored = None if worker in shipment.holders else (shipment.functions, shipment.operators)
             shipment.holders.add(worker)
-            return _compute, shipment.key, stored, request, pieces
+            return _compute, shipment.key, shipment.digest, stored, request, pieces
 
         while (done := self._fleet.run(self._errand, call)).value is None:
             shipment.holders.discard(done.worker)
@@ -143,7 +134,7 @@ class RayPool:
                 self._demand.saw_rows(len(chunk) / self._stage.work.fan_in, done.seconds)
             self._resize()
         reply, host = done.value
-        return *portable.receive(from_ray(reply)), host
+        return *portable.receive(borrowed_from_ray(reply)), host
 
     def _resize(self) -> None:
         """The tuner goes on choosing the size of chunks and the depth of the window."""
@@ -190,19 +181,23 @@ def _refuse_unseen_files(chunk: Chunk, host: str) -> None:
 
 _functions: Recent[list[Any]] = Recent(16)
 _works: Recent[Work] = Recent(16)
+_classes = ClassMembers()
 
 
-def _compute(key: str, stored: Any, request: Pickled, pieces: dict[Any, Any]) -> tuple[Pickled, str] | None:
+def _compute(
+    key: str, digest: str, stored: Any, request: Pickled, pieces: dict[Any, Any]
+) -> tuple[Pickled, str] | None:
     """None if it needs `stored` again."""
     import ray
 
     def unpack() -> Work:
-        digest, functions, operators = stored
+        functions, operators = stored
         held = _functions.get(digest, lambda: portable.unpack_functions(from_ray(ray.get(functions))))
         return portable.unpack_operators(from_ray(ray.get(operators)), held)
 
     if stored is None and key not in _works:
         return None
+    _classes.turn_to(digest)
     work = _works.get(key, unpack)
     ready = (
         ray.wait(list(pieces.values()), num_returns=len(pieces), timeout=_PIECE_SECONDS)[0] if pieces else []

@@ -216,10 +216,16 @@ def _read_on(file: File, place: Place, count: int | None) -> tuple[Chunk | None,
     return chunk, reader.place()
 
 
-def read_piece(file: Pickled, place: Place) -> tuple[tuple[int, Place], Pickled | None]:
-    """How many records come next, where they end, and the records."""
+def read_piece(file: Pickled, place: Place) -> tuple[int, Place, Any]:
+    """How many records come next, where they end, and a reference to them. They stay on this machine."""
+    import ray
+
     chunk, following = _read_on(load(file), place, None)
-    return (len(chunk or ()), following), None if chunk is None else for_ray(dump(chunk, from_worker=True))
+    return (
+        len(chunk or ()),
+        following,
+        None if chunk is None else ray.put(for_ray(dump(chunk, from_worker=True))),
+    )
 
 
 def index_file(pickled: Pickled) -> FileIndex:

@@ -128,7 +128,7 @@ def _can_travel(step: Transform) -> bool:
             isinstance(part, Transform | FileSource) and not isinstance(part, Pointers) for part in parts
         )
         return is_worth_it and all(_can_travel(part) for part in parts if isinstance(part, Transform))
-    return step.pool is None and not isinstance(step, Share | Finish) and not any(map(stays_home, step.parts))
+    return not isinstance(step, Share | Finish) and not any(map(stays_home, step.parts))
 
 
 def _remote_stage(source: Node, steps: list[Transform], distribute: Distribute) -> Node:

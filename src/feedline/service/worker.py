@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 import time
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -18,6 +19,8 @@ from feedline.core import buffers
 from feedline.runtime.pickling import Pickled, dump
 
 Value = TypeVar("Value")
+_MOST_BORROWED_BYTES = 128 << 20
+_borrowed: dict[int, int] = {}
 
 
 class Answer(NamedTuple):
@@ -42,12 +45,6 @@ class Worker:
         except Exception as error:
             return Answer(None, for_ray(dump(error, from_worker=True)), 0.0)
 
-    def call_and_keep(self, directory: str, function: Callable[..., Any], *args: Any) -> tuple[Answer, Any]:
-        """`function` gives a pair. Its second half stays on this machine until a worker asks for it."""
-        answer = self.call(directory, function, *args)
-        sent, kept = answer.value or (None, None)
-        return answer._replace(value=sent), kept
-
 
 def versions() -> dict[str, str]:
     """What has to be the same on all machines."""
@@ -62,6 +59,17 @@ def for_ray(pickled: Pickled) -> Pickled:
 def from_ray(pickled: Pickled) -> Pickled:
     """Ray's arrays are read-only, and take up its store for as long as anything refers to them."""
     return Pickled(pickled.payload, [buffers.copy(buffer) for buffer in pickled.buffers])
+
+
+def borrowed_from_ray(pickled: Pickled) -> Pickled:
+    """For results, which are soon used up. They stay in the store while that takes little of it."""
+    size = sum(buffer.nbytes for buffer in pickled.buffers)
+    if size + sum(_borrowed.copy().values()) > _MOST_BORROWED_BYTES:
+        return from_ray(pickled)
+    for buffer in pickled.buffers:
+        _borrowed[id(buffer)] = buffer.nbytes
+        weakref.finalize(buffer, _borrowed.pop, id(buffer)).atexit = False
+    return pickled
 
 
 class Recent(Generic[Value]):

@@ -186,7 +186,7 @@ def _read_plain_scalar(data: Span, at: int, stop: int, kind: int, out: Span, to:
 
 @helpers.inline
 def _read_usual_run(
-    data: Span, at: int, end: int, previous: int, schema: Any, out: Span, row: int, block_rows: int
+    data: Span, at: int, end: int, previous: Any, schema: Any, out: Span, row: int, block_rows: int
 ) -> tuple[int, int]:
     """Reads entries for as long as they are single numbers, in the order that the last record had.
 
