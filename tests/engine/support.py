@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import textwrap
@@ -49,6 +50,9 @@ def assert_same_stream(dataset):
 
 def start_script(folder, text, **options):
     (folder / "script.py").write_text(textwrap.dedent(text))
+    # A shell makes its background jobs ignore Ctrl-C, and their children inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(
         [sys.executable, "script.py"], cwd=folder, stdout=subprocess.PIPE, text=True, **options
     )

@@ -43,7 +43,7 @@ def traffic(monkeypatch):
         return counted
 
     monkeypatch.setattr(pool, "for_ray", counting("sent", pool.for_ray))
-    monkeypatch.setattr(pool, "from_ray", counting("received", pool.from_ray))
+    monkeypatch.setattr(pool, "borrowed_from_ray", counting("received", pool.borrowed_from_ray))
     return lambda wanted: sum(size for (name, _), size in totals.items() if name == wanted)
 
 

@@ -18,8 +18,8 @@ _TASK_BYTES = 8 << 20
 # only computes gets chunks up to so many times as large, once they are a small share of all that was done.
 _LONG_RUN_FACTOR = 4
 _SHARE_OF_RUN = 1 / 16
-# Handing a chunk over holds the GIL for about a fifth of this, so hundreds of workers need longer tasks.
-_HANDOVER_SECONDS = 0.0005
+# Handing a chunk over holds the GIL for about a third of this, so hundreds of workers need longer tasks.
+_HANDOVER_SECONDS = 0.00025
 # A chunk holds no more than the consumer uses in this time, so little is computed long before it is needed.
 _PACE_SECONDS = 0.05
 _WAITING_ROWS_A_SECOND = 256_000  # of `task_seconds`

@@ -7,16 +7,18 @@ from collections.abc import Iterator
 
 from feedline.core.node import Calling, Node
 from feedline.io.files import file_size
-from feedline.ops.permute import Part
+from feedline.ops.permute import Part, Permute
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.repeat import Repeat
+from feedline.ops.shuffle import Shuffle
 from feedline.profiler import units
-from feedline.profiler.advice.case import COPIED_BYTES_A_SECOND, Case, Fix, Needs, name_of
+from feedline.profiler.advice.case import COPIED_BYTES_A_SECOND, Case, Fix, Needs
 from feedline.profiler.model import Charge, Lane, Operator
 from feedline.sources.files import FileSource
 
 _DISK_BYTES_A_SECOND = 1e9
 _SIZED_FILES = 8
+_MOVABLE = Repeat, Shuffle, Permute
 
 
 def keep_results(case: Case) -> Iterator[Fix]:
@@ -99,10 +101,10 @@ def _differs_by_pass(node: Node) -> bool:
 
 def _can_move_below(moving: Node, node: Node) -> bool:
     """Only maps, shuffles and repeats stand between them."""
-    if name_of(moving) not in ("repeat", "shuffle"):
+    if type(moving) not in _MOVABLE:
         return False
     while node is not moving:
-        if not (node.keeps_rows or name_of(node) in ("repeat", "shuffle")) or len(node.inputs) != 1:
+        if not (node.keeps_rows or type(node) in _MOVABLE) or len(node.inputs) != 1:
             return False
         node = node.inputs[0]
     return True

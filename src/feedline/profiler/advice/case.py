@@ -71,15 +71,11 @@ class Case:
     def speedup(self, after: Sequence[Charge], loop: Loop | None = None) -> float:
         return self.loop.speedup(self.costs.charges, after, self.step_time, loop)
 
-    def has(self, *names: str) -> bool:
-        return any(name_of(node) in names for node in self.pipeline.walk())
+    def has(self, kind: type[Node]) -> bool:
+        return any(isinstance(node, kind) for node in self.pipeline.walk())
 
 
 Rule = Callable[[Case], Iterable[Fix]]
-
-
-def name_of(node: Node) -> str:
-    return node.label().partition("(")[0]
 
 
 def cpu_of(charges: Iterable[Charge]) -> float:

@@ -10,9 +10,11 @@ from feedline.core.node import Node
 from feedline.ops.batch import Batch
 from feedline.ops.map import Map
 from feedline.ops.prefetch import Prefetch
+from feedline.ops.transfer import ToDevice
 from feedline.profiler import units
 from feedline.profiler.advice.case import Case, Fix, Needs, cpu_of
 from feedline.profiler.model import Charge, Lane, Operator
+from feedline.service.distribute import Distribute
 
 _RECEIVED_BYTES_A_SECOND = 1e9  # for each core of the trainer
 _HEADROOM = 1.2
@@ -22,7 +24,7 @@ _HOST_ONLY = ("decode", "parse", "read_file")
 def move_to_gpu(case: Case) -> Iterator[Fix]:
     tail: list[Operator] = []
     node = case.pipeline
-    while isinstance(node, Map | Batch | Prefetch) and not case.has("to_device"):
+    while isinstance(node, Map | Batch | Prefetch) and not case.has(ToDevice):
         if isinstance(node, Map):
             operator = case.costs.of(node)
             if (
@@ -48,13 +50,13 @@ def move_to_gpu(case: Case) -> Iterator[Fix]:
 
 
 def distribute(case: Case) -> Iterator[Fix]:
-    if case.has("distribute"):
+    if case.has(Distribute):
         yield from _grow_cluster(case)
         return
     cuts = [
         (case.speedup(after := _cut_after(case, node, operator)), node, operator, after)
         for node, operator in case.operators()
-        if isinstance(node, Map) and not any(each.label().startswith("to_device") for each in node.walk())
+        if isinstance(node, Map) and not any(isinstance(each, ToDevice) for each in node.walk())
     ]
     if not cuts:
         return
