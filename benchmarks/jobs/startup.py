@@ -17,7 +17,7 @@ from benchmarks.jobs import cifar
 
 FIRST_BATCH = "from benchmarks.jobs import cifar; next(iter(cifar.feedline()))"
 IMPORT, WARM, COLD = "feedline import", "feedline warm first batch", "feedline cold first batch"
-ONE_PASS, TENFOLD_PASS = "feedline one pass", "feedline one pass of 10× the data"
+ONE_PASS, TENFOLD_PASS = "feedline 30 passes", "feedline 3 passes of 10× the data"
 MEMORY_LIMIT = 600e6
 
 
@@ -42,7 +42,8 @@ def tenfold_files():
 
 
 def measure_pass(files):
-    records = cifar.RECORDS * len(files) // len(cifar.files())
+    """As many steps on either set of files, since chunks grow during a run's first second."""
+    records = 30 * cifar.RECORDS
     started = time.perf_counter()
     batches = iter(cifar.feedline(files))
     consume(itertools.islice(batches, math.ceil(records / cifar.BATCH)))

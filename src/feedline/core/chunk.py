@@ -30,6 +30,7 @@ class Chunk:
     members: Column | None = None  # where the elements are batches: the tags of each one's rows
     failed: bool = False  # some rows are Failures; `data` is then one Objects column
     mark: Mark = None
+    _nbytes: int = 0  # once it is worked out
 
     @classmethod
     def of_rows(cls, rows: list[Any], tags: Tags, members: Column | None = None, mark: Mark = None) -> Chunk:
@@ -48,7 +49,9 @@ class Chunk:
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in tree.leaves(self.data)) + self.tags.nbytes
+        if not self._nbytes:
+            self._nbytes = sum([column.nbytes for column in tree.leaves(self.data)]) + self.tags.nbytes
+        return self._nbytes
 
     def rows(self) -> list[Any]:
         return _rows(self.data, len(self.tags))
@@ -60,7 +63,7 @@ class Chunk:
         return Chunk.of_rows(rows, self.tags, self.members, self.mark)
 
     def with_mark(self, mark: Mark) -> Chunk:
-        return Chunk(self.data, self.tags, self.members, self.failed, mark)
+        return Chunk(self.data, self.tags, self.members, self.failed, mark, self._nbytes)
 
     def take(self, selection: Selection) -> Chunk:
         members = None if self.members is None else self.members.take(selection)
@@ -85,7 +88,7 @@ class Chunk:
         elif members is not None:
             seeds = [seed] * len(self) if isinstance(seed, int) else seed.tolist()
             members = Objects([t if t is None else _rekey(t, s) for t, s in zip(members.rows(), seeds)])
-        return Chunk(self.data, _rekey(self.tags, seed), members, self.failed, self.mark)
+        return Chunk(self.data, _rekey(self.tags, seed), members, self.failed, self.mark, self._nbytes)
 
     def columnar(self) -> Chunk:
         """The same elements in the tightest columns that hold them."""

@@ -270,6 +270,7 @@ def _concatenate(arrays: Sequence[Array]) -> Array:
 
 
 _SAMPLED_ROWS = 8
+_OBJECT_BYTES = 48
 
 
 def _estimate_size(sample: Any, count: int) -> int:
@@ -277,6 +278,8 @@ def _estimate_size(sample: Any, count: int) -> int:
 
 
 def _size_of(value: Any) -> int:
+    if type(value) is str or type(value) is bytes:
+        return len(value) + _OBJECT_BYTES
     if tree.is_branch(value):
         return sum(map(_size_of, tree.children(value)))
     if type(value) is list:

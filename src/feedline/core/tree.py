@@ -10,6 +10,7 @@ Tree = Any
 
 # Other dict subclasses (defaultdict, Counter) carry behaviour that rebuilding them would lose.
 _DICTS = (dict, OrderedDict)
+_CONTAINERS = (tuple, dict)  # anything else is a leaf, which spares a call
 
 
 def is_branch(value: Any) -> bool:
@@ -32,15 +33,22 @@ def rebuild(branch: Any, values: Iterable[Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
-    if is_branch(tree):
-        return rebuild(tree, [map_leaves(function, child) for child in children(tree)])
-    return function(tree)
+    if not is_branch(tree):
+        return function(tree)
+    mapped = [map_leaves(function, c) if isinstance(c, _CONTAINERS) else function(c) for c in children(tree)]
+    return rebuild(tree, mapped)
 
 
 def leaves(tree: Tree) -> list[Any]:
     if not is_branch(tree):
         return [tree]
-    return [leaf for child in children(tree) for leaf in leaves(child)]
+    found = []
+    for child in children(tree):
+        if isinstance(child, _CONTAINERS):
+            found += leaves(child)
+        else:
+            found.append(child)
+    return found
 
 
 def with_leaves(tree: Tree, values: Iterable[Any]) -> Tree:

@@ -21,7 +21,6 @@ Result = TypeVar("Result")
 PAUSES = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
 STALL_SECONDS = 60.0
 
-LARGEST_PIECE = 1 << 21
 _MOST_DOWNLOADS = 64
 _MOST_LISTINGS = 10
 _CHANGED = "the file changed on the server while it was being read"
@@ -109,6 +108,8 @@ class _RangesIgnored(Exception):
 class _Server:
     """One file on any fsspec file system."""
 
+    largest_piece = 1 << 23  # a cloud's client library spends milliseconds on each request
+
     def __init__(self, url: str, filesystem: Any, name: str) -> None:
         from fsspec.asyn import AsyncFileSystem
 
@@ -148,6 +149,8 @@ class _Server:
 
 class _WebServer(_Server):
     """fsspec's own HTTP calls take a busy server for a missing file, and a whole file for a range of it."""
+
+    largest_piece = 1 << 21
 
     def __init__(self, url: str, filesystem: Any, name: str) -> None:
         super().__init__(url, filesystem, name)
@@ -230,7 +233,7 @@ class _WebServer(_Server):
             response = None
         if response is None:
             response, self._whole_position = await self._respond(None), 0
-        while skipped := min(start - self._whole_position, LARGEST_PIECE):
+        while skipped := min(start - self._whole_position, self.largest_piece):
             self._whole_position += len(await response.content.readexactly(skipped))
         data = await _receive(response, stop - start)
         self._whole, self._whole_position = response, start + len(data)

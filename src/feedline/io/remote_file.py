@@ -8,10 +8,11 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from feedline.io.remote import LARGEST_PIECE, Download, retried, server_for
+from feedline.io.remote import Download, retried, server_for
 
 _SMALLEST_PIECE = 1 << 18
 _FEWEST_PIECES, _MOST_PIECES = 8, 32
+_MOST_AHEAD = 1 << 26  # bytes
 
 Stretch = tuple[int, int]
 
@@ -97,11 +98,12 @@ class RemoteFile(io.RawIOBase):
             glance = min(position + max(wanted, _SMALLEST_PIECE), self.size)
             stretches = [(position, self.size if self._run else glance)]
         # Small pieces fill many connections soon, and large ones cost less each.
-        step = min(max(self._run, self.size // 16, _SMALLEST_PIECE), LARGEST_PIECE)
+        step = min(max(self._run, self.size // 16, _SMALLEST_PIECE), self._server.largest_piece)
+        depth = min(self._depth, _MOST_AHEAD // step)
         start = (self._ahead[-1].stop or 0) if self._ahead else position
         for first, end in stretches:
             start = max(start, first)
-            while start < end and len(self._ahead) < self._depth:
+            while start < end and len(self._ahead) < depth:
                 stop = min(start + step, end)
                 self._ahead.append(Download(self._server, start, stop, self._unranged))
                 start = stop

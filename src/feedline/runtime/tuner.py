@@ -64,6 +64,8 @@ class Tuner:
         self.is_starved = False  # the consumer waited, with the workers busy
         self.is_settling = True
         self._worked = 0.0  # seconds, in this pass
+        self._had_room = False  # the consumer was fed, with time to spare
+        self._growth = 1.0  # of chunks over a long run. The window needs that many fewer of them.
         self._period: _Period | None = None
         self._trial: tuple[int, float] | None = None  # the workers and their rate before the last change
         self._step, self._looks_down = _LARGEST_STEP, False
@@ -72,7 +74,7 @@ class Tuner:
     @property
     def depth(self) -> int:
         """Tasks that may be running or waiting for the consumer."""
-        return self.workers * self.tasks_each
+        return self.workers * max(2, round(self.tasks_each / self._growth))
 
     def fails_to_scale(self, share: float) -> bool:
         """The work computes, and more workers no longer help, though it has less than this share of cores."""
@@ -129,26 +131,18 @@ class Tuner:
         self.consumer_seconds = _smoothed(self.consumer_seconds, away / max(1, rows), True)
 
     def _choose_rows(self, done: int) -> None:
+        row_seconds = max(self.row_seconds, 1e-9)
+        timely, fitting = self.task_seconds / row_seconds, self.task_bytes / max(self.row_bytes, 1)
         earned = _SHARE_OF_RUN * self._worked / self.workers / self.task_seconds
-        # A deeper window gets smaller chunks, so that it holds no more.
-        most = min(self.long_run_factor, 2 * _LONG_RUN_FACTOR / self.tasks_each)
-        factor = max(1.0, min(earned, most)) if self.task_seconds == THREAD_TASK_SECONDS else 1.0
+        factor = min(earned, self.long_run_factor if self.task_seconds == THREAD_TASK_SECONDS else 1)
         crowded = min(3 * earned, self.workers * _HANDOVER_SECONDS / self.task_seconds)
-        # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
-        waiting_rows = (
-            _WAITING_ROWS_A_SECOND * min(self.task_seconds, 0.03) / self._fan_in
-            if self.may_wait
-            else math.inf
-        )
-        wanted = min(
-            max(factor, crowded) * self.task_seconds / max(self.row_seconds, 1e-9),
-            max(
-                _PACE_SECONDS / max(self.consumer_seconds, 1e-9),
-                self.free_seconds / max(self.row_seconds, 1e-9),
-            ),
-            factor * self.task_bytes / max(self.row_bytes, 1),
-        )
-        self.rows = int(max(1, min(wanted, self.most_rows, waiting_rows, max(self.rows, 8 * done))))
+        paced = max(_PACE_SECONDS / max(self.consumer_seconds, 1e-9), self.free_seconds / row_seconds)
+        wanted = min(max(1, factor, crowded) * timely, max(1, factor) * fitting, paced)
+        if self.may_wait:
+            # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
+            wanted = min(wanted, _WAITING_ROWS_A_SECOND * min(self.task_seconds, 0.03) / self._fan_in)
+        self.rows = int(max(1, min(wanted, self.most_rows, max(self.rows, 8 * done))))
+        self._growth = max(1.0, min(factor, self.rows / min(timely, fitting)))
 
     def _review(self, period: _Period, now: float) -> None:
         seconds = now - period.start
@@ -159,8 +153,9 @@ class Tuner:
         self.is_starved = not is_fed and busy_workers > 0.7 * self.workers
         self.rate = busy_workers * period.rows / max(period.wall, 1e-9)
         self.is_settling = False
-        if period.stalled > _STARVED * seconds:
-            # One slow task held up those behind it, or the consumer comes in bursts.
+        ran_dry, self._had_room = self._had_room and not is_fed, is_fed and busy_workers < 0.95 * self.workers
+        if period.stalled > _STARVED * seconds or (ran_dry and self.tasks_each < _DEEPEST // 4):
+            # One slow task held up those behind it, the consumer comes in bursts, or the machine had a slow spell.
             self.tasks_each = min(_DEEPEST, 2 * self.tasks_each)
         if self.fixed:
             return

@@ -21,11 +21,12 @@ from feedline.core.counters import current_meter
 from feedline.core.node import Cursor, Run, pull_groups
 from feedline.core.options import AUTOTUNE
 from feedline.runtime.pools import Pool, pool_for
+from feedline.runtime.scheduling import give_way_to_waking_threads
 from feedline.runtime.session import Cancelled, Session
 from feedline.runtime.tuner import Tuner
 
 # Less work than this is done sooner than threads are started.
-_INLINE_SECONDS = 0.003
+_INLINE_SECONDS = 0.01
 _SMALL_CHUNK_BYTES = 1 << 14
 # The rows of one task are downloaded together, so a task has to outlast a round trip to get more than one.
 _REMOTE_TASK_SECONDS = 0.2
@@ -208,6 +209,8 @@ class Window:
 
     def _work(self) -> None:
         current_meter.set(self._session.meter)
+        if self._stage.work.steps and not self._tuner.may_wait:
+            give_way_to_waking_threads()
         try:
             while self._work_once():
                 pass
