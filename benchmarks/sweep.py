@@ -109,6 +109,8 @@ def large_file():
         "Feedline writes": write,
         "Feedline reads": functools.partial(read, fl.TFRecordDataset),
         "tf.data reads": functools.partial(read, tf.data.TFRecordDataset),
+        "Feedline again": functools.partial(read, fl.TFRecordDataset),
+        "tf.data again": functools.partial(read, tf.data.TFRecordDataset),
         "bare read()": bare_read,
     }
     process = psutil.Process()

@@ -21,6 +21,7 @@ from benchmarks.jobs import cifar, train
 from feedline.nn import Augment
 
 START = 2.1  # times the ideal epoch, in the walk-through that this follows
+WARM_SECONDS = 4  # for workers to start, and for chunks to grow
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 
@@ -86,7 +87,7 @@ def run_steps(title, pipelines, step, seconds):
             step(head(images) if head_augments else images, labels)
 
         with iter(dataset) as batches:
-            seconds_per_step(batches, own_step, seconds)
+            seconds_per_step(batches, own_step, WARM_SECONDS)
             fed = seconds_per_step(batches, own_step, seconds)
             ideal = seconds_per_step(itertools.repeat(next(batches)), step, seconds / 4)
         report = fl.diagnose(dataset, step=(lambda batch: own_step(*batch)) if HAS_GPU else ideal, seconds=1)
@@ -118,6 +119,7 @@ def main():
         pipelines = remedies(folder, address)
         run_steps("Feedline, with that step:", pipelines, step, 2)
         with iter(pipelines["as first written"][0]) as batches:
+            seconds_per_step(batches, sleeping(0), WARM_SECONDS)
             short = seconds_per_step(batches, sleeping(0), 2) / START
         run_steps(f"With a sleep of {short * 1000:.1f} ms for a step:", pipelines, sleeping(short), 2)
 

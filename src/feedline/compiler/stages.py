@@ -304,15 +304,15 @@ def _repeats_one_parallel_map(node: Node) -> bool:
     if not isinstance(node, Repeat) or not isinstance(source := node.input, Map):
         return False
     is_parallel = source.has_effects and source.reads_ahead
-    return is_parallel and source.input.pure and source.input.seekable and not _has_work_in_maps(source.input)
+    return is_parallel and source.input.pure and source.input.seekable and not _transforms(source.input)
 
 
-def _has_work_in_maps(node: Node) -> bool:
+def _transforms(node: Node) -> bool:
     return any(isinstance(part, Transform) for part in node.walk())
 
 
 def _has_work(node: Node) -> bool:
-    return any(isinstance(part, Transform) or part.fetches_input for part in node.walk())
+    return _transforms(node) or any(part.fetches_input for part in node.walk())
 
 
 @node_class

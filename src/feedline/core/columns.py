@@ -22,6 +22,7 @@ Array = NDArray[Any]
 Selection = slice | NDArray[np.intp]
 
 NUMERIC_KINDS = "biufc"
+_NOT_WORTH_TRIMMING = 1024  # bytes
 
 
 class Column:
@@ -125,6 +126,8 @@ class Ragged(Column):
 
     def trimmed(self) -> Self:
         """The same rows over not much more memory than they need."""
+        if self.values.nbytes <= _NOT_WORTH_TRIMMING:
+            return self
         first, last = (int(self.starts.min()), int(self.stops.max())) if len(self) else (0, 0)
         lengths = self.lengths
         if last - first <= 2 * int(lengths.sum()) + 32 * len(self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from typing import Any
 
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 Keys = NDArray[np.uint64]
 
 # SplitMix64's increment and the constants of its output function (Steele, Lea and Flood, 2014).
-_STEP = np.uint64(0x9E3779B97F4A7C15)
-_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
-_SPARE_BITS = np.uint64(11)
+# They are arrays, since NumPy would convert a scalar in every call.
+_word = functools.partial(np.array, dtype=np.uint64)
+_STEP = _word(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = _word(0xBF58476D1CE4E5B9), _word(0x94D049BB133111EB)
+_SHIFTS = _word(30), _word(27), _word(31)
+_SPARE_BITS = _word(11)
 
 
 def derive(*parts: int | str) -> int:

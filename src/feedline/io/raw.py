@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from feedline.core import buffers
-from feedline.core.columns import NUMERIC_KINDS, Array, Bytes, Column, Dense, Ragged
+from feedline.core.columns import NUMERIC_KINDS, Array, Bytes, Column, Dense, Objects, Ragged
 from feedline.core.errors import DataError
 from feedline.core.primitive import Params, Primitive
 from feedline.io.batches import Batches, holds_batches, run_on_bytes
 from feedline.io.features import dtype_named
 from feedline.io.files import is_url, open_file
+from feedline.io.stretches import read_whole
+
+_WORTH_A_KERNEL = 8  # files
 
 
 def decode_raw(
@@ -106,14 +109,23 @@ def _decode_raw_on_rows(columns: Sequence[Column], params: Params) -> Params | N
     return params if even else None
 
 
-def _run_read_file(column: Column) -> Bytes:
-    return Bytes.pack([_read(name) for name in column.rows()])
+def _run_read_file(column: Column) -> Column:
+    paths = [_path(name) for name in column.rows()]
+    if len(paths) < _WORTH_A_KERNEL:
+        return Objects([_read(path) for path in paths])
+    contents, errors = read_whole(paths)
+    if errors:
+        raise errors[min(errors)]
+    return contents
 
 
-def _read(name: Any) -> bytes:
+def _path(name: Any) -> str:
     if not isinstance(name, str | bytes | os.PathLike):
         raise TypeError(f"read_file takes one path or URL, not {type(name).__name__}")
-    path = os.fsdecode(name)
+    return os.fsdecode(name)
+
+
+def _read(path: str) -> bytes:
     # Setting up a buffer takes longer than reading a small file does.
     with open_file(path) if is_url(path) else open(path, "rb", buffering=0) as file:
         return file.read()
