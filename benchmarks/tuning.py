@@ -13,10 +13,10 @@ from unittest import mock
 import numpy as np
 
 import feedline as fl
+from benchmarks import inputs
 from benchmarks.harness.meter import CORES, consume, tree_cpu_seconds
 
 SETTLING_SECONDS, PAIRS = 2.0, 3
-PICTURE = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
 TEXT = np.random.default_rng(0).integers(97, 105, 30_000, np.uint8).tobytes()
 THREADS = [("thread", count) for count in sorted({1, CORES, 2 * CORES})]
 MANY_THREADS = [("thread", count) for count in (8, 32, 128, 256)]
@@ -33,8 +33,15 @@ def holds_gil(number):
     return sum(value * value for value in range(10_000)) + int(number)
 
 
-def kernel(number):
-    return fl.image.random_affine(fl.image.gaussian_blur(PICTURE, 9, sigma=2), degrees=30)[0, 0] + number
+def photos():
+    decoded = (fl.image.decode(path.read_bytes()) for path in inputs.photo_paths()[:32])
+    return fl.Dataset.from_tensor_slices(
+        np.stack([fl.image.resize(each, (256, 256)) for each in decoded])
+    ).repeat()
+
+
+def kernel(photo):
+    return fl.image.random_affine(fl.image.gaussian_blur(photo, 9, sigma=2), degrees=30)
 
 
 def mixed(number):
@@ -88,11 +95,10 @@ def rate(dataset, step, warm_seconds, seconds):
 
 def compare(name):
     function, grid, step = CASES[name]
+    source = photos() if function is kernel else fl.Dataset.counter()
 
     def measure(executor, workers, warm_seconds, seconds):
-        return rate(
-            fl.Dataset.counter().map(function, workers, executor=executor), step, warm_seconds, seconds
-        )
+        return rate(source.map(function, workers, executor=executor), step, warm_seconds, seconds)
 
     winner = max(grid, key=lambda setting: measure(*setting, 0.6, 0.6)[0])
     pairs = [
@@ -140,10 +146,10 @@ def ceilings():
     reading = batch * sum(
         share for label, share in shares.items() if "TFRecord" in label or "repeat" in label
     )
-    # On one record the kernels take next to nothing, and Python's part is left. A batch has two tiles.
+    # On one record the kernels take next to nothing, and Python's part is left.
     cifar.BATCH = 1
     with mock.patch("feedline.runtime.tuner.MOST_ROWS", 1):
-        python = 2 * cpu_for_each(cifar.feedline(), 2000)[0]
+        python = cpu_for_each(cifar.feedline(), 2000)[0]
     print(
         f"cifar, for each batch: {batch * 1e3:.2f} ms in all, {reading * 1e3:.2f} ms reading in turn, "
         f"{python * 1e3:.2f} ms under the GIL: up to {batch / max(reading, python):.0f} cores"

@@ -155,7 +155,7 @@ class Tuner:
         self.is_settling = False
         ran_dry, self._had_room = self._had_room and not is_fed, is_fed and busy_workers < 0.95 * self.workers
         if period.stalled > _STARVED * seconds or (ran_dry and self.tasks_each < _DEEPEST // 4):
-            # One slow task held up those behind it, the consumer comes in bursts, or the machine had a slow spell.
+            # One slow task held up those behind it, or the consumer or the machine changed pace.
             self.tasks_each = min(_DEEPEST, 2 * self.tasks_each)
         if self.fixed:
             return
