@@ -8,6 +8,7 @@ status is non-zero if a batch differs, or if memory, descriptors or threads grow
 
 import argparse
 import contextlib
+import ctypes
 import dataclasses
 import hashlib
 import io
@@ -175,6 +176,9 @@ def kill_workers(stop, rng, counts):
 
 
 def resources():
+    # glibc keeps freed memory, by amounts that swing more widely than a slow leak would.
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
     process, workers = psutil.Process(), []
     for worker in process.children():
         with contextlib.suppress(psutil.Error):

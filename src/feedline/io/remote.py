@@ -108,7 +108,8 @@ class _RangesIgnored(Exception):
 class _Server:
     """One file on any fsspec file system."""
 
-    largest_piece = 1 << 23  # a cloud's client library spends milliseconds on each request
+    # A cloud's client library spends milliseconds on each request.
+    largest_piece, pieces_in_file = 1 << 23, 3
 
     def __init__(self, url: str, filesystem: Any, name: str) -> None:
         from fsspec.asyn import AsyncFileSystem
@@ -150,7 +151,7 @@ class _Server:
 class _WebServer(_Server):
     """fsspec's own HTTP calls take a busy server for a missing file, and a whole file for a range of it."""
 
-    largest_piece = 1 << 21
+    largest_piece, pieces_in_file = 1 << 21, 8
 
     def __init__(self, url: str, filesystem: Any, name: str) -> None:
         super().__init__(url, filesystem, name)

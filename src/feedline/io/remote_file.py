@@ -98,7 +98,8 @@ class RemoteFile(io.RawIOBase):
             glance = min(position + max(wanted, _SMALLEST_PIECE), self.size)
             stretches = [(position, self.size if self._run else glance)]
         # Small pieces fill many connections soon, and large ones cost less each.
-        step = min(max(self._run, self.size // 16, _SMALLEST_PIECE), self._server.largest_piece)
+        share = self.size // self._server.pieces_in_file
+        step = min(max(self._run, share, _SMALLEST_PIECE), self._server.largest_piece)
         depth = min(self._depth, _MOST_AHEAD // step)
         start = (self._ahead[-1].stop or 0) if self._ahead else position
         for first, end in stretches:
