@@ -20,7 +20,7 @@ from feedline.core.counters import Arrays, Meter
 from feedline.core.function import Proof
 from feedline.core.node import Node, Spread
 
-# Intermediate results of about this size stay in the CPU's cache, and make Python's share small.
+# Intermediate results of about this size stay in the CPU's last cache, and make Python's share small.
 _TILE_BYTES = 6 << 20
 _RECALLED_TILE_BYTES = 32 << 20
 _SHARE_SECONDS = 0.0005  # the least work that is worth handing to another thread

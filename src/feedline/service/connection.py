@@ -14,7 +14,7 @@ from typing import Any
 from feedline.service import command, node, settings
 from feedline.service.errors import ServiceError
 
-# Results are copied out as they arrive, so the store only has to hold those in transit.
+# Most results pass it by, and few of the others stay in it.
 _OWN_STORE_MB = 1024
 
 

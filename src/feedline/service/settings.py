@@ -28,8 +28,8 @@ _DEFAULTS = {
     "RAY_ENABLE_AUTO_CONNECT": "0",
     # Functions travel as bytecode, which is the same in all patches of a Python version.
     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
-    # A result up to this size goes straight to the trainer. Through the stores of two nodes, it would take
-    # a quarter more CPU.
+    # A result up to this size goes straight to the trainer. Through the stores of two nodes, it would be
+    # copied twice more, and take longer.
     "RAY_max_direct_call_object_size": str(32 << 20),
     "RAY_task_rpc_inlined_bytes_limit": str(64 << 20),
     "RAY_py_gcs_connect_timeout_s": "12",
