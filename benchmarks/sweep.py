@@ -23,10 +23,11 @@ import feedline as fl
 from benchmarks import sweep_images, sweep_records
 from benchmarks.harness import units
 
+WAYS = ("one", "batch", "pipeline"), ("to_torch", "to_jax", "to_tf", "processes", "service")
 PAIRS = 3
 TURN_SECONDS = 0.004
 # The system counts another process's time in hundredths of a second.
-TURN_SECONDS_WITH_WORKERS = 0.3
+TURN_SECONDS_WITH_WORKERS = 0.2
 LARGE_FILE_BYTES, LARGE_FILE_RECORD_BYTES = 5 * 10**9, 110_000
 
 
@@ -52,7 +53,7 @@ def compare(case):
     peer, *others = case.peers
     if others:
         peer = min(case.peers, key=lambda name: seconds_each(case.peers[name]))
-    timing = (cpu_with_workers, TURN_SECONDS_WITH_WORKERS) if case.way == "processes" else ()
+    timing = (cpu_with_workers, TURN_SECONDS_WITH_WORKERS) if case.way in ("processes", "service") else ()
     pairs = [(seconds_each(case.ours, *timing), seconds_each(case.peers[peer])) for _ in range(PAIRS)]
     ours, theirs = map(statistics.median, zip(*pairs))
     return statistics.median(other / own for own, other in pairs), ours, peer, theirs
@@ -61,9 +62,12 @@ def compare(case):
 def sweep(words):
     started, rows = time.perf_counter(), []
     with tempfile.TemporaryDirectory() as folder:
-        for case in itertools.chain(sweep_images.cases(), sweep_records.cases(Path(folder))):
-            if all(word in f"{case.function} {case.shape} {case.way}" for word in words):
-                rows.append((*compare(case), case.function, case.shape, case.way))
+        # Once JAX and Ray have run in this process, large allocations are slow, and with them the peers.
+        for ways in WAYS:
+            for case in itertools.chain(sweep_images.cases(), sweep_records.cases(Path(folder))):
+                name = f"{case.function} {case.shape} {case.way}"
+                if case.way in ways and all(word in name for word in words):
+                    rows.append((*compare(case), case.function, case.shape, case.way))
     print(f"{'speed-up':>8}  {'function':24}{'input':26}{'way':10}{'Feedline':>10}{'peer':>10}")
     for ratio, ours, peer, theirs, function, shape, way in sorted(rows):
         times = f"{units.duration(ours):>10}{units.duration(theirs):>10}"

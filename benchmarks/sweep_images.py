@@ -13,7 +13,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 import feedline as fl
 from benchmarks import inputs
-from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass, repeated
+from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass, other_ways, repeated
 
 # Batch size, height, width, channels and dtype.
 SHAPES = [
@@ -25,7 +25,6 @@ SHAPES = [
     (16, 97, 131, 3, np.float32),
 ]
 PASS_BYTES = 24 << 20
-IN_PROCESSES = {"gaussian_blur", "resize down", "random_affine"}
 FILE_SHAPES = [(37, 53, "RGB"), (223, 301, "L"), (223, 301, "RGBA"), (1024, 1024, "RGB")]
 
 
@@ -193,6 +192,8 @@ def decode_cases():
             yield Case(*row, "one", call(decode, files[0]), peers)
             yield Case(*row, "batch", call(decode, files, count), peers)
             yield Case(*row, "pipeline", mapped(repeated(files, 4), decode, count), peers)
+            if (height, width, mode) == FILE_SHAPES[0]:
+                yield from other_ways(row, repeated(files, 16), decode, count, peers)
 
 
 def cases():
@@ -208,8 +209,7 @@ def cases():
             yield Case(name, shape, "one", call(ours, images[0]), singly)
             yield Case(name, shape, "batch", call(ours, images, count), batched)
             yield Case(name, shape, "pipeline", mapped(many, ours, count), batched)
-            if name in IN_PROCESSES and form[2] == 4:
-                work = mapped(repeated(many, 4), ours, count, num_parallel_calls=2, executor="process")
-                yield Case(name, shape, "processes", work, batched)
+            if (count, *form) == SHAPES[0]:
+                yield from other_ways((name, shape), many, ours, count, batched)
         yield from mixing_cases(images, shape)
     yield from decode_cases()

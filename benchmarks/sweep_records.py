@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import feedline as fl
 from benchmarks import inputs
-from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass, repeated
+from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass, other_ways, repeated
 
 TINY_FILES = 10_000
 PASS_RECORDS, PASS_BYTES = 1024, 16 << 20
@@ -50,6 +50,8 @@ def three_ways(row, record, count, ours, theirs):
     yield Case(*row, "batch", call(ours, records, count), {"TensorFlow": call(graph, batch, count)})
     peers = {"tf.data": one_pass(pipeline, count * repeats)}
     yield Case(*row, "pipeline", mapped(repeated(records, repeats), ours, count), peers)
+    if row == ("parse_example", "256×1023 floats"):
+        yield from other_ways(row, repeated(records, repeats), ours, count, peers)
 
 
 def example_cases(shape, count, values, is_ragged, folder):

@@ -109,7 +109,7 @@ class _Server:
     """One file on any fsspec file system."""
 
     # A cloud's client library spends milliseconds on each request.
-    largest_piece, pieces_in_file = 1 << 23, 3
+    largest_piece, pieces_in_file = 1 << 23, 6
 
     def __init__(self, url: str, filesystem: Any, name: str) -> None:
         from fsspec.asyn import AsyncFileSystem
