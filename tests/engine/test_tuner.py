@@ -100,3 +100,12 @@ def test_an_explicit_number_is_obeyed():
         tuner.saw_time(step * 0.01, step * 0.01 + 0.01, 3, True, False)
         tuner.saw_task(1, 10, step * 0.01, step * 0.01 + 0.03, 0)
     assert tuner.workers == 3
+
+
+def test_processes_are_expected_to_gain_only_where_work_computes():
+    rate, sleeping = simulate(2, lambda now: (60e-6, 50e-3))
+    assert sleeping.rate_without_gil(8, 0) < rate / 2
+    rate, computing = simulate(1, lambda now: (2e-3, 0))
+    computing.cores = 4
+    assert computing.rate_without_gil(4, 0) > 3 * rate
+    assert computing.rate_without_gil(4, 10e-3) < rate

@@ -43,7 +43,8 @@ def spread(keys: Keys, count: int) -> Keys:
 
 def unit(bits: Keys) -> NDArray[np.float64]:
     """Random bits as floats in [0, 1)."""
-    return (bits >> _SPARE_BITS).view(np.int64) * np.float64(2.0**-53)
+    whole: NDArray[np.int64] = (bits >> _SPARE_BITS).view(np.int64)
+    return whole * np.float64(2.0**-53)
 
 
 def uniform(keys: Keys, count: int) -> NDArray[np.float64]:
