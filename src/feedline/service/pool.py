@@ -179,9 +179,9 @@ def _refuse_unseen_files(chunk: Chunk, host: str) -> None:
 
 # In the worker.
 
-_functions: Recent[list[Any]] = Recent(16)
-_works: Recent[Work] = Recent(16)
 _classes = ClassMembers()
+_functions: Recent[tuple[str, list[Any]]] = Recent(16, lambda entry: _classes.forget(entry[0]))
+_works: Recent[Work] = Recent(16)
 
 
 def _compute(
@@ -190,15 +190,13 @@ def _compute(
     """None if it needs `stored` again."""
     import ray
 
-    def unpack() -> Work:
-        functions, operators = stored
-        held = _functions.get(digest, lambda: portable.unpack_functions(from_ray(ray.get(functions))))
-        return portable.unpack_operators(from_ray(ray.get(operators)), held)
-
-    if stored is None and key not in _works:
+    if stored is None and (key not in _works or digest not in _functions):
         return None
     _classes.turn_to(digest)
-    work = _works.get(key, unpack)
+    _, held = _functions.get(
+        digest, lambda: (digest, portable.unpack_functions(from_ray(ray.get(stored[0]))))
+    )
+    work = _works.get(key, lambda: portable.unpack_operators(from_ray(ray.get(stored[1])), held))
     ready = (
         ray.wait(list(pieces.values()), num_returns=len(pieces), timeout=_PIECE_SECONDS)[0] if pieces else []
     )
