@@ -1,8 +1,12 @@
 """What a dropped dataset leaves behind. The garbage collector cannot see the size of shared memory."""
 
 import gc
+import time
+import tracemalloc
 
+import numpy as np
 import psutil
+import pytest
 
 import feedline as fl
 
@@ -18,3 +22,42 @@ def test_a_dataset_built_anew_for_each_epoch_leaves_no_shared_memory_behind():
     finally:
         gc.enable()
     assert counts[-1] <= counts[0] + 1
+
+
+def test_passes_keep_little_memory_between_them():
+    images = np.ones((600, 224, 224, 3), np.uint8)
+    tracemalloc.start()
+    try:
+        for size in (300, 7, 50, 120):
+            held = list(fl.Dataset.from_tensor_slices(images).batch(size))
+        assert tracemalloc.get_traced_memory()[0] >= images.nbytes
+        del held
+        assert tracemalloc.get_traced_memory()[0] < 34 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("pause", [0, 0.002], ids=["copied as taken", "copied ahead"])
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda ds: ds,
+        lambda ds: ds.batch(40),
+        lambda ds: ds.batch(40).take(1),
+        lambda ds: ds.batch(32).rebatch(20),
+        lambda ds: ds.cache().repeat(3),
+    ],
+)
+def test_large_elements_are_the_users_own(arrange, pause):
+    images = np.random.default_rng(0).integers(1, 256, (90, 160, 160, 3), np.uint8)
+    original, dataset = images.copy(), arrange(fl.Dataset.from_tensor_slices({"image": images}))
+    expected = [element["image"] for element in dataset.with_options(fl.Options(debug=True))]
+    for _ in range(2):
+        held = []
+        for element, wanted in zip(dataset, expected, strict=True):
+            assert np.array_equal(element["image"], wanted)
+            element["image"][...] = 0
+            held.append(element["image"])
+            time.sleep(pause)
+        assert not any(map(np.any, held))
+    assert np.array_equal(images, original)

@@ -15,13 +15,14 @@ from functools import cached_property
 import numpy as np
 
 from feedline.compiler.postpone import postponing
-from feedline.compiler.program import Program, current_spread
+from feedline.compiler.program import Program
 from feedline.compiler.routine import Mismatch, Setting
 from feedline.compiler.tracer import BadExample, layout_of, trace
 from feedline.core.chunk import Chunk, concatenate, scatter
 from feedline.core.counters import Meter, meter_in_use
 from feedline.core.function import Proof
 from feedline.core.node import Node, Run, Transform, node_class
+from feedline.core.spread import spreading_on
 from feedline.ops.batch import Batch
 from feedline.ops.map import Map
 
@@ -125,11 +126,8 @@ class Fused(Transform):
         return chunk
 
     def apply_in(self, run: Run, chunk: Chunk) -> Chunk:
-        token = current_spread.set(run.spread)
-        try:
+        with spreading_on(run.spread):
             return self.apply(chunk, run.turn)
-        finally:
-            current_spread.reset(token)
 
     def _advance(self, chunk: Chunk, index: int, stop: int, turn: int, meter: Meter) -> tuple[Chunk, int]:
         """The chunk after one or more of the operators from `index` to `stop`, and the index of the next."""

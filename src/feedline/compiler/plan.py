@@ -13,6 +13,9 @@ from feedline.compiler.stages import in_stages
 from feedline.core.draws import Seed
 from feedline.core.node import Node, rewrite
 from feedline.core.options import Options
+from feedline.ops.batch import Batch
+from feedline.ops.rows import Rows
+from feedline.ops.slice import Slice
 from feedline.ops.transfer import ToDevice
 
 _INNER_PATIENCE = 16
@@ -21,6 +24,8 @@ _INNER_PATIENCE = 16
 def plan(
     bound: Node, options: Options, first_row: FirstRow, memo_budget: int = 0, is_inner: bool = False
 ) -> Node:
+    if _is_one_arranged_element(bound):
+        return bound
     uses_device = any(isinstance(node, ToDevice) for node in bound.walk())
     if uses_device:
         bound = rewrite(bound, offload.lower)
@@ -39,6 +44,11 @@ def plan(
     for rule in rules_in_order:
         node = rewrite(node, rule)
     return in_stages(offload.offload(node) if uses_device else node, hands_over=not is_inner)
+
+
+def _is_one_arranged_element(node: Node) -> bool:
+    """There is then nothing to compile and nothing to read ahead, and planning would be most of the cost."""
+    return all(type(each) in (Rows, Batch, Slice) for each in node.walk()) and node.length() == 1
 
 
 def plan_inner(node: Node, options: Options, seed: Seed) -> Node:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,15 +17,13 @@ from feedline.core.chunk import Chunk
 from feedline.core.columns import Array, Column, Dense, Objects, Ragged, join_columns, read_only, repeated
 from feedline.core.counters import Arrays, Meter
 from feedline.core.function import Proof
-from feedline.core.node import Node, Spread
+from feedline.core.node import Node
+from feedline.core.spread import current_spread
 
 # Intermediate results of about this size stay in the CPU's last cache, and make Python's share small.
 _TILE_BYTES = 6 << 20
 _RECALLED_TILE_BYTES = 32 << 20
 _SHARE_SECONDS = 0.0005  # the least work that is worth handing to another thread
-
-# Set where no stage may read ahead, so that the work on one chunk has to be shared out instead.
-current_spread: ContextVar[Spread | None] = ContextVar("feedline_spread", default=None)
 
 
 @dataclass(eq=False)

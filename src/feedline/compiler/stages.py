@@ -24,9 +24,12 @@ from feedline.core.node import (
     node_class,
 )
 from feedline.core.options import AUTOTUNE
+from feedline.ops.batch import Batch
 from feedline.ops.map import Executor, Map
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.repeat import Repeat
+from feedline.ops.rows import Rows
+from feedline.ops.slice import Slice
 
 
 @node_class
@@ -178,6 +181,12 @@ class Stage(Unary):
     @cached_property
     def plain(self) -> bool:
         return self.input.plain and all(step.plain for step in self.work.steps)
+
+    @cached_property
+    def only_arranges(self) -> bool:
+        """Its work computes no values: it picks them from memory, and batches them."""
+        is_local = self.pure and self.pool is None
+        return is_local and all(isinstance(node, Batch | Rows | Slice) for node in self.work.members)
 
     def stream(self, run: Run) -> Iterator[Chunk]:
         return run.execute(self)

@@ -1,33 +1,35 @@
 """Large arrays whose memory is reused once nothing refers to it.
 
 Touching fresh pages costs more than most kernels do, and the C allocator gives large blocks straight
-back to the system. Blocks are kept only while a pipeline runs.
+back to the system. Between passes only a few blocks are kept, with which the next one starts.
 """
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import math
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_SMALLEST_BLOCK = 1 << 17
+from feedline.core.spread import current_spread
+
+_SMALLEST_BLOCK = 1 << 18
 _WORTH_SHARING = 1 << 21
 _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 24
 _MOST_IDLE_BYTES = 384 << 20
+_KEPT_BETWEEN_PASSES = 32 << 20
+_SHARE_BYTES = 16 << 20
 
 # A block comes back from a finaliser, which can run on any thread at any point. So there is no lock:
 # every step on these containers is atomic.
 _idle: dict[int, NDArray[np.uint8]] = {}
 _users: deque[int] = deque()  # for each running pipeline, the idle bytes that it allows
-_spread: ContextVar[Any] = ContextVar("feedline_copying", default=None)
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
@@ -58,22 +60,15 @@ def copy(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def copy_into(result: NDArray[Any], array: NDArray[Any]) -> None:
-    if array.nbytes < _WORTH_SHARING or (spread := _spread.get()) is None:
+    if array.nbytes < _WORTH_SHARING or (spread := current_spread.get()) is None:
         result[...] = array
         return
-    axis = next((axis for axis, size in enumerate(array.shape) if size >= spread.cores), 0)
-    parts = zip(np.array_split(result, spread.cores, axis), np.array_split(array, spread.cores, axis))
-    spread.map(lambda pair: np.copyto(*pair), list(parts))
-
-
-@contextlib.contextmanager
-def copying_on(spread: Any) -> Iterator[None]:
-    """Shares large copies out among the cores of a `Spread`, where no other work is using them."""
-    token = _spread.set(spread)
-    try:
-        yield
-    finally:
-        _spread.reset(token)
+    # More shares than cores, so that a thread that starts late or runs slowly does fewer.
+    shares = spread.cores * -(-array.nbytes // (spread.cores * _SHARE_BYTES))
+    axis = next((axis for axis, size in enumerate(array.shape) if size >= shares), 0)
+    edges = [array.shape[axis] * share // shares for share in range(shares + 1)]
+    parts = [(*[slice(None)] * axis, slice(*pair)) for pair in itertools.pairwise(edges)]
+    spread.map(lambda part: np.copyto(result[part], array[part]), parts)
 
 
 def start_reuse(most_idle_bytes: int = _MOST_IDLE_BYTES) -> int:
@@ -85,8 +80,7 @@ def start_reuse(most_idle_bytes: int = _MOST_IDLE_BYTES) -> int:
 
 def stop_reuse(allowance: int) -> None:
     _users.remove(allowance)
-    if not _users:
-        _idle.clear()
+    _trim()
 
 
 def _claim(size: int) -> NDArray[np.uint8]:
@@ -101,10 +95,17 @@ def _claim(size: int) -> NDArray[np.uint8]:
 
 
 def _give_back(block: NDArray[np.uint8]) -> None:
-    if not (most_bytes := max(_users.copy(), default=0)):
-        return
-    _idle[id(block)] = block
-    blocks = _idle.copy()
+    if len(block) <= _allowance():  # or it would push out all others, and then go itself
+        _idle[id(block)] = block
+        _trim()
+
+
+def _allowance() -> int:
+    return max(_users.copy(), default=_KEPT_BETWEEN_PASSES)
+
+
+def _trim() -> None:
+    blocks, most_bytes = _idle.copy(), _allowance()
     count, size = len(blocks), sum(map(len, blocks.values()))
     for name, oldest in blocks.items():
         if count <= _MOST_IDLE_BLOCKS and size <= most_bytes:

@@ -22,6 +22,8 @@ KEY, ORIGIN = 0, 1
 # A JSON value from which an operator can start again near this chunk. See `Resume` in node.py.
 Mark = Any
 
+_LARGE_ROW = 1 << 15  # bytes
+
 
 @dataclass(slots=True, eq=False)
 class Chunk:
@@ -107,6 +109,11 @@ class Chunk:
             elif not ownership.is_plain(column.array if isinstance(column, Dense) else column.values):
                 return False
         return True
+
+    @property
+    def has_large_rows(self) -> bool:
+        """Whether a call for each row costs little beside a copy of it."""
+        return self.nbytes >= _LARGE_ROW * len(self)
 
     def writable(self) -> Chunk:
         """The same elements, sharing memory with nothing else."""

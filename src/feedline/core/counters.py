@@ -97,6 +97,7 @@ class Span(NamedTuple):
 @dataclass(eq=False)
 class Meter:
     counters: dict[Hashable, Counters] = field(default_factory=dict)
+    copying: float = 0.0  # seconds that the consumer's own thread took to make elements the user's
     spans: deque[Span] | None = None  # set it to trace
     # Set it to hear of each cursor's first chunk: the node, the one that opened it, and when it began.
     on_open: Callable[[Node, Node | None, float], None] | None = None

@@ -25,6 +25,7 @@ from feedline.core.draws import Seed
 from feedline.core.function import Proof, name_of
 from feedline.core.options import Options
 from feedline.core.site import Site, caller_site
+from feedline.core.spread import Spread
 
 Positions = NDArray[np.int64]
 Length = int | float | None  # a count, math.inf, or None for unknown
@@ -70,15 +71,6 @@ class Cursor(Protocol):
         """Whether `pull` would return at once, after waiting so long for it."""
 
     def close(self) -> None: ...
-
-
-class Spread(Protocol):
-    """Does the parts of one job on several threads."""
-
-    @property
-    def cores(self) -> int: ...
-
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]: ...
 
 
 class Run(Protocol):

@@ -9,14 +9,16 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 from feedline.compiler.bind import Binding, bind
-from feedline.core import buffers
+from feedline.core import buffers, ownership
+from feedline.core.chunk import Chunk
 from feedline.core.counters import Meter, current_meter
 from feedline.core.failure import Failure
 from feedline.core.node import MOST_ROWS, START, Node, Place, rewrite
 from feedline.core.options import Options
+from feedline.core.spread import current_spread
 from feedline.ops.interleave import Interleave
 from feedline.ops.map import Map
 from feedline.runtime import checkpoint
@@ -37,7 +39,7 @@ class DatasetIterator:
 
     def __init__(self, root: Node, options: Options, counts_as_pass: bool = True) -> None:
         self.root, self.options, self.meter = root, options, Meter()
-        self.waited = 0.0  # seconds inside `next`
+        self._refilling = 0.0
         self.plan: Node | None = None
         self.counts_as_pass = counts_as_pass
         self._rows: list[Any] = []  # the next one is last
@@ -56,6 +58,11 @@ class DatasetIterator:
             binding.count_pass(governed=False)
         if place[0] > _PEEK:
             self._count_governed_pass()
+
+    @property
+    def waited(self) -> float:
+        """Seconds inside `next`."""
+        return self._refilling + self.meter.copying
 
     def __iter__(self) -> Self:
         return self
@@ -132,7 +139,7 @@ class DatasetIterator:
                 raise
             finally:
                 current_meter.reset(token)
-                self.waited += time.perf_counter() - start
+                self._refilling += time.perf_counter() - start
             if not rows:
                 self.close()
                 raise StopIteration
@@ -153,7 +160,7 @@ class DatasetIterator:
             if not any(node.limit is not None and node.limit <= _PEEK for node in self.binding.node.walk()):
                 self._count_governed_pass()
             return []
-        rows = chunk.writable().rows()[::-1]
+        rows = _own_rows(chunk, cursor)
         self._place = cursor.place()
         if self._may_be_peek and cursor.position > _PEEK:
             self._count_governed_pass()
@@ -206,6 +213,29 @@ class DatasetIterator:
                     node,
                     node.proof.unproved,
                 )
+
+
+class _LargeRows(list[Any]):
+    """Each row is made the user's own as it is taken, so that a copy is still in the CPU's cache when used."""
+
+    def __init__(self, rows: list[Any], session: Session) -> None:
+        super().__init__(rows)
+        self._session = session
+
+    def pop(self, index: SupportsIndex = -1) -> Any:
+        start, token = time.perf_counter(), current_spread.set(self._session)
+        try:
+            return ownership.writable(super().pop(index))
+        finally:
+            current_spread.reset(token)
+            self._session.meter.copying += time.perf_counter() - start
+
+
+def _own_rows(chunk: Chunk, cursor: NodeCursor) -> list[Any]:
+    """The elements for the user to keep and edit, last first."""
+    if cursor.node.serial or cursor.options.debug or not chunk.has_large_rows:
+        return chunk.writable().rows()[::-1]
+    return _LargeRows(chunk.rows()[::-1], cursor.session)
 
 
 def _caches_read_again(node: Node, again: bool = False) -> list[Node]:

@@ -189,7 +189,7 @@ class LocalPool:
     def _use_processes(self, wanted: bool) -> None:
         tuner, cores = self._tuner, self._session.cores
         if wanted != self._placement.in_processes:
-            self._placement.in_processes = wanted
+            self._placement.in_processes, tuner.in_threads = wanted, not wanted
             if wanted:
                 tuner.restart(self._most_processes, _PROCESS_TASK_SECONDS)
             else:

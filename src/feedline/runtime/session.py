@@ -13,6 +13,7 @@ from typing import Any
 from feedline.core.counters import Meter
 from feedline.core.node import Node
 from feedline.core.options import Options
+from feedline.core.spread import spreading_on
 from feedline.ops.prefetch import Prefetch
 from feedline.runtime import budgets
 
@@ -57,13 +58,15 @@ class Session:
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """`function` of each item, on this thread and as many others as the budget allows."""
-        others = [self._helpers.submit(contextvars.copy_context().run, function, item) for item in items[1:]]
-        first = function(items[0])
-        # From the far end, this thread takes back what no other has begun.
-        results = [
-            function(item) if other.cancel() else other.result()
-            for item, other in zip(items[:0:-1], others[::-1])
-        ]
+        with spreading_on(None):  # the cores are taken
+            submit = self._helpers.submit
+            others = [submit(contextvars.copy_context().run, function, item) for item in items[1:]]
+            first = function(items[0])
+            # From the far end, this thread takes back what no other has begun.
+            results = [
+                function(item) if other.cancel() else other.result()
+                for item, other in zip(items[:0:-1], others[::-1])
+            ]
         return [first, *results[::-1]]
 
     @cached_property

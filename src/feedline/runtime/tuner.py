@@ -52,6 +52,7 @@ class Tuner:
         self.most_rows = max(1, MOST_ROWS // fan_in)
         self.task_seconds = THREAD_TASK_SECONDS
         self.task_bytes = _TASK_BYTES
+        self.in_threads = True  # elsewhere tasks are long from the start
         self.long_run_factor = 1 if may_wait else _LONG_RUN_FACTOR
         self.free_seconds = 0.0  # of work that a chunk may hold however slow the consumer is
         self.workers = workers or min(self.most_workers, _FIRST_WORKERS)
@@ -134,7 +135,7 @@ class Tuner:
         row_seconds = max(self.row_seconds, 1e-9)
         timely, fitting = self.task_seconds / row_seconds, self.task_bytes / max(self.row_bytes, 1)
         earned = _SHARE_OF_RUN * self._worked / self.workers / self.task_seconds
-        factor = min(earned, self.long_run_factor if self.task_seconds == THREAD_TASK_SECONDS else 1)
+        factor = min(earned, self.long_run_factor if self.in_threads else 1)
         crowded = min(3 * earned, self.workers * _HANDOVER_SECONDS / self.task_seconds)
         paced = max(_PACE_SECONDS / max(self.consumer_seconds, 1e-9), self.free_seconds / row_seconds)
         wanted = min(max(1, factor, crowded) * timely, max(1, factor) * fitting, paced)

@@ -15,11 +15,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from feedline.compiler.stages import Stage
-from feedline.core import buffers, compiling
+from feedline.core import compiling
 from feedline.core.chunk import Chunk, concatenate
 from feedline.core.counters import current_meter
 from feedline.core.node import Cursor, Run, pull_groups
 from feedline.core.options import AUTOTUNE
+from feedline.core.spread import spreading_on
 from feedline.runtime.pools import Pool, pool_for
 from feedline.runtime.scheduling import give_way_to_waking_threads
 from feedline.runtime.session import Cancelled, Session
@@ -30,6 +31,7 @@ _INLINE_SECONDS = 0.01
 _SMALL_CHUNK_BYTES = 1 << 14
 # The rows of one task are downloaded together, so a task has to outlast a round trip to get more than one.
 _REMOTE_TASK_SECONDS = 0.2
+_IDLE_CONSUMER_SECONDS = 0.03e-9  # for a byte: about a quarter of what a copy takes
 _ROOMY_BYTES = 256 << 20  # of memory budget for each core
 
 
@@ -87,12 +89,12 @@ class Window:
     def __next__(self) -> Chunk:
         rows, left_at = self._delivered
         if rows:
-            self._tuner.saw_consumer(rows, time.perf_counter() - left_at)
+            self._tuner.saw_consumer(rows, self._consumer_clock() - left_at)
         self.prime()
         chunk = self._collect() if self._threaded else self._work_inline()
         if chunk is None:
             raise StopIteration
-        self._delivered = len(chunk), time.perf_counter()
+        self._delivered = len(chunk), self._consumer_clock()
         return chunk
 
     def prime(self) -> None:
@@ -103,7 +105,7 @@ class Window:
         if (
             must
             or (stage.requested if is_heavy is None else is_heavy)
-            or self._work_seconds > _INLINE_SECONDS
+            or (self._work_seconds > _INLINE_SECONDS and self._source.position != stage.input.length())
         ):
             self._threaded, self._ticked = True, time.perf_counter()
             self._tuner.restart()
@@ -131,6 +133,10 @@ class Window:
         if not self._threads:
             self._close_input()
 
+    def _consumer_clock(self) -> float:
+        """It stands still while the consumer makes copies that this stage left to it."""
+        return time.perf_counter() - self._stage.hands_over * self._session.meter.copying
+
     def _work_inline(self) -> Chunk | None:
         events, start = compiling.events(), time.perf_counter()
         if (chunk := self._pull()) is None:
@@ -138,7 +144,7 @@ class Window:
             return None
         cpu = time.thread_time()
         result = self._pool.run(chunk, self._turn)[0] if self._stage.work.steps else chunk
-        with buffers.copying_on(self._session):
+        with spreading_on(self._session):
             result = self._finish(result)
         end = time.perf_counter()
         self._work_seconds += end - start
@@ -322,7 +328,13 @@ class Window:
         return cpu
 
     def _finish(self, result: Chunk) -> Chunk:
-        return result.writable() if self._stage.hands_over else result
+        if not self._stage.hands_over:
+            return result
+        # Copying ahead gains nothing unless the consumer has other work meanwhile, and loses the CPU's cache.
+        may_leave = self._stage.only_arranges and result.has_large_rows
+        if may_leave and self._tuner.consumer_seconds * len(result) < result.nbytes * _IDLE_CONSUMER_SECONDS:
+            return result
+        return result.writable()
 
     def _complete(self, task: _Task, given: Chunk, start: float, cpu: float, is_clean: bool) -> None:
         result, end = task.result, time.perf_counter()
@@ -339,7 +351,7 @@ class Window:
                 self._has_result.notify()
             if result is not None and is_clean and not task.deferred:
                 tuner, counters = self._tuner, self._counters
-                held = size + task.given_bytes * bool(self._stage.work.steps and result is not given)
+                held = size + task.given_bytes * (not self._stage.only_arranges and result is not given)
                 tuner.saw_task(len(result), held, start, end, cpu)
                 self._has_room.notify()
                 counters.workers, counters.chunk_rows = self._pool.workers, tuner.rows
@@ -386,7 +398,10 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         tuner.restart(task_seconds=_REMOTE_TASK_SECONDS if is_remote else None)
         # A slow consumer would otherwise get single rows from a mere reader, and hand single rows on.
         tuner.free_seconds = 0.0005 * (stage.pure and not work.steps)
-        if not work.steps or stage.pool or session.memory_budget < _ROOMY_BYTES * session.cores:
+        is_roomy = session.memory_budget >= _ROOMY_BYTES * session.cores
+        if is_roomy and stage.only_arranges and not any(node.files for node in stage.input.walk()):
+            tuner.task_bytes *= 4  # these are mostly views, so the fixed cost of a chunk is all there is
+        if not work.steps or stage.pool or not is_roomy:
             tuner.long_run_factor = 1
         learned = stage.notes[key] = _Learned(tuner)
     return learned

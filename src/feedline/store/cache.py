@@ -12,13 +12,13 @@ from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from feedline.core import buffers
 from feedline.core import keys as hashing
 from feedline.core.chunk import Chunk
 from feedline.core.dice import Dice
 from feedline.core.draws import Seed
 from feedline.core.node import Calling, Cursor, Length, Node, Notes, Positions, Resume, Run, Unary, node_class
 from feedline.core.options import Options
+from feedline.core.spread import spreading_on
 from feedline.core.witness import Witness, current_witness
 from feedline.store.filling import next_size, staged
 from feedline.store.progress import Progress, warn_once
@@ -189,7 +189,7 @@ class _Fill:
             if not self.waits:
                 self._stop_writing()
                 return chunk
-        with self._writing(), buffers.copying_on(self.run.spread):
+        with self._writing(), spreading_on(self.run.spread):
             if chunk is not None:
                 chunk = self.writer.add(chunk)
                 if self.progress is not None:

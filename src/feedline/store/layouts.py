@@ -190,7 +190,10 @@ class Decoder:
         data, counts, width = self.data, self.counts, dtype.itemsize * math.prod(shape)
         addresses = self.slots[self.first_slots + slot] + self.rows * width
         total = len(addresses) if counts is None else sum(counts)
-        if len(addresses) == 1 or not width:
+        is_one_run = len(addresses) == 1 or (
+            counts is not None and (np.diff(addresses) == np.multiply(counts[:-1], width)).all()
+        )
+        if is_one_run or not width:
             return np.ndarray((total, *shape), dtype, data, int(addresses[0]))
         if counts is None and width < _LARGE_ROW:
             # An item of the row's size at every address, so that one call picks from all blocks.

@@ -20,7 +20,7 @@ from feedline.store.packing import Packer, Unstorable
 from feedline.store.sinks import Draft, Memory, as_bytes
 from feedline.store.table import BLOCK, MAGIC, TAIL, Table, footer_checksum
 
-# Small chunks are joined up to the first size, and large ones are cut down to the second.
+# Small chunks are joined up to the first size, and those for a file are cut down to the second.
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 19, 1 << 22
 _MOST_WAITING = 2048  # chunks
 
@@ -108,7 +108,9 @@ class Writer:
     def _flush(self) -> None:
         if not self._waiting:
             return
-        whole, pieces = concatenate(self._waiting), -(-self._waiting_bytes // _LARGEST_BLOCK)
+        # A file's block is checked whole when any row of it is first read. Memory needs no check.
+        pieces = -(-self._waiting_bytes // _LARGEST_BLOCK) if self._is_file else 1
+        whole = concatenate(self._waiting)
         self._waiting, self._waiting_rows, self._waiting_bytes = [], 0, 0
         rows = -(-len(whole) // pieces)
         try:
