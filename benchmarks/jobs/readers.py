@@ -20,6 +20,8 @@ from benchmarks.harness.targets import judged, measured
 
 BATCH, SAMPLES_IN_BATCH = 4096, 64
 COPIES = {"small": 1, "medium": 20, "large": 200}  # of about 1 MB
+SHARDS = 50
+SIZES = [*COPIES, "sharded"]  # the small file, so many times over
 MOST_MEMORY_GROWTH = 1.25
 AHEAD, LEVEL = 2.0, 1 / 1.1
 
@@ -55,6 +57,10 @@ def folder():
     return inputs.made_once("readers", write_inputs)
 
 
+def listed(path):
+    return path if isinstance(path, list) else [path]
+
+
 def feedline(kind, path):
     import feedline as fl
 
@@ -69,7 +75,7 @@ def tf_data(kind, path):
 
     if kind == "text":
         return tf.data.TextLineDataset(path).batch(BATCH).prefetch(tf.data.AUTOTUNE)
-    with open(path) as file:
+    with open(listed(path)[0]) as file:
         names = file.readline().strip().split(",")
     text, number = tf.constant([""]), tf.constant([np.nan], tf.float64)
     defaults = [text if name in ("payment_type", "company") else number for name in names]
@@ -82,7 +88,7 @@ class PyArrowBatches:
         self.kind, self.path = kind, path
 
     def __iter__(self):
-        return _pyarrow_pass(self.kind, self.path)
+        return (batch for path in listed(self.path) for batch in _pyarrow_pass(self.kind, path))
 
 
 def _pyarrow_pass(kind, path):
@@ -122,7 +128,11 @@ def values(build, kind, path):
 
 def trial(system, build, kind, size):
     def path():
-        return str(folder() / f"{size}.{kind}")
+        return (
+            [str(folder() / f"small.{kind}")] * SHARDS
+            if size == "sharded"
+            else str(folder() / f"{size}.{kind}")
+        )
 
     def measure(seconds):
         consume(build(kind, str(folder() / f"small.{kind}")))  # pays for imports
@@ -149,8 +159,8 @@ def describe(outcomes):
         if outcome.error:
             yield Row(f"{outcome.trial.case}: {outcome.trial.system}", "no result", remark=outcome.error)
     for kind, (_, peers) in FORMATS.items():
-        own = {size: measured(outcomes, ours(kind), f"{kind}, {size}") for size in COPIES}
-        for size, (peer, (_, target)) in itertools.product(COPIES, peers.items()):
+        own = {size: measured(outcomes, ours(kind), f"{kind}, {size}") for size in SIZES}
+        for size, (peer, (_, target)) in itertools.product(SIZES, peers.items()):
             if own[size] and (theirs := measured(outcomes, peer, f"{kind}, {size}")):
                 speedups = own[size].speedups_over(theirs)
                 yield judged(
@@ -171,12 +181,12 @@ def describe(outcomes):
 
 JOB = Job(
     trials=[
-        *(trial(ours(kind), feedline, kind, size) for kind in FORMATS for size in COPIES),
+        *(trial(ours(kind), feedline, kind, size) for kind in FORMATS for size in SIZES),
         *(
             trial(peer, build, kind, size)
             for kind, (_, peers) in FORMATS.items()
             for peer, (build, _) in peers.items()
-            for size in COPIES
+            for size in SIZES
         ),
     ],
     make_inputs=folder,

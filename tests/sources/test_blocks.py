@@ -5,6 +5,7 @@ import json
 import tarfile
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import feedline as fl
@@ -28,13 +29,16 @@ def write(path, records, kind):
                 member.size = len(record)
                 archive.addfile(member, io.BytesIO(record))
         return fl.TarDataset(path).map(lambda sample: sample["bin"])
+    if kind == "text":
+        path.write_text("".join(record.hex() + "\r\n" for record in records))
+        return fl.TextLineDataset(path).map(lambda line: bytes.fromhex(line.decode()))
     with fl.io.TFRecordWriter(path, kind or None) as writer:
         for record in records:
             writer.write(record)
     return fl.TFRecordDataset(path)
 
 
-@pytest.mark.parametrize("kind", ["", "gzip", "tar"])
+@pytest.mark.parametrize("kind", ["", "gzip", "tar", "text"])
 def test_batches_of_uneven_records_are_whole_also_after_a_resume(tmp_path, records, kind):
     dataset = write(tmp_path / "data", records, kind).repeat(2).batch(BATCH)
     batches = iter(dataset)
@@ -64,3 +68,54 @@ def test_read_file_on_many_files_blames_only_the_missing_one(tmp_path, records):
     assert list(dataset.ignore_errors()) == records[350:427] + records[428:450]
     with pytest.raises(FileNotFoundError, match="77"):
         list(dataset)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "tfrecord", "csv", "jsonl", "parquet"])
+def test_many_small_files_keep_their_order_errors_and_resume_points(tmp_path, suffix):
+    counts = np.random.default_rng(0).integers(0, 4, 60)
+    counts[[0, 20, 41]] = 1, 9000, 2
+    paths, expected = [], []
+    for number, count in enumerate(counts):
+        texts = [f"file {number} row {row}" for row in range(count)]
+        paths.append(path := tmp_path / f"{number}.{suffix}")
+        expected += texts if number != 41 else []
+        if suffix == "parquet":
+            pyarrow.parquet.write_table(pyarrow.table({"a": pyarrow.array(texts, "string")}), path)
+        elif suffix == "tfrecord":
+            write(path, [text.encode() for text in texts], "")
+        else:
+            lines = [json.dumps({"a": text}) for text in texts] if suffix == "jsonl" else texts
+            path.write_text("\n".join(["a"] * (suffix == "csv") + lines))
+    readers = {"txt": fl.TextLineDataset, "tfrecord": fl.TFRecordDataset, "csv": fl.CsvDataset}
+    source = readers.get(suffix, fl.JsonlDataset if suffix == "jsonl" else fl.ParquetDataset)(paths)
+    source = source.map(bytes.decode if suffix in ("txt", "tfrecord") else lambda row: row["a"])
+    paths[41].write_bytes(b"\x1f\x8b\x08 cut off")
+    with pytest.raises(fl.DataError, match=rf"41\.{suffix}"):
+        list(source.batch(16))
+    dataset = source.ignore_errors().batch(16)
+    for steps in (1, 563, 565, 567):
+        batches, resumed = iter(dataset), iter(dataset)
+        seen = [text for _ in range(steps) for text in next(batches)]
+        resumed.load_state_dict(json.loads(json.dumps(batches.state_dict())))
+        assert seen + [text for batch in resumed for text in batch] == expected
+
+
+def test_an_error_in_one_of_many_small_files_names_its_own_record(tmp_path):
+    for number in range(30):
+        (tmp_path / f"{number:02}.txt").write_text("1\n2\nthree\n" if number == 17 else "1\n2\n")
+    with pytest.raises(ValueError, match="three") as caught:
+        list(fl.TextLineDataset(tmp_path / "*.txt").map(int).batch(100))
+    assert "17.txt, record 2" in " ".join(caught.value.__notes__)
+
+
+@pytest.mark.parametrize("arrange", [lambda ds: ds, lambda ds: ds.shuffle(seed=0)])
+@pytest.mark.parametrize("size", [1, 500])
+def test_editing_a_batch_of_parquet_rows_changes_no_other(tmp_path, arrange, size):
+    table = pyarrow.table({"a": np.arange(1000), "b": [[row, row] for row in range(1000)]})
+    pyarrow.parquet.write_table(table, tmp_path / "data", row_group_size=300)
+    seen = []
+    for batch in arrange(fl.ParquetDataset(tmp_path / "data")).repeat(2).batch(size):
+        assert (batch["b"] == batch["a"][:, None]).all()
+        seen += batch["a"].tolist()
+        batch["a"][...] = batch["b"][...] = -1
+    assert sorted(seen) == sorted([*range(1000)] * 2)

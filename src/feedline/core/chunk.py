@@ -149,7 +149,7 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     members = None
     if any(chunk.members is not None for chunk in chunks):
         members = join_columns([Objects([None] * len(c)) if c.members is None else c.members for c in chunks])
-    data = _join([chunk.data for chunk in chunks], [len(chunk.tags) for chunk in chunks])
+    data = join_data([chunk.data for chunk in chunks], [len(chunk.tags) for chunk in chunks])
     tags = np.concatenate([chunk.tags for chunk in chunks])
     return Chunk(data, tags, members, any(chunk.failed for chunk in chunks), first.mark)
 
@@ -170,11 +170,11 @@ def _rows(data: tree.Tree, count: int) -> list[Any]:
     return list(rows) if type(data) is tuple else [tree.rebuild(data, row) for row in rows]
 
 
-def _join(parts: Sequence[tree.Tree], counts: Sequence[int]) -> tree.Tree:
+def join_data(parts: Sequence[tree.Tree], counts: Sequence[int]) -> tree.Tree:
     if all(isinstance(part, Column) for part in parts):
         return join_columns(parts)
     if tree.is_branch(parts[0]) and (children := tree.transpose(parts)) is not None:
-        return tree.rebuild(parts[0], [_join(child, counts) for child in children])
+        return tree.rebuild(parts[0], [join_data(child, counts) for child in children])
     return Objects([row for part, count in zip(parts, counts) for row in _rows(part, count)])
 
 

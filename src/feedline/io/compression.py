@@ -16,13 +16,14 @@ from feedline.io.files import is_outage, open_file, peek
 Compression = Literal["gzip", "zlib", "bz2", "xz", "zstd", "zip"]
 Declared = Compression | Literal["detect"] | None
 
-_MARKS: dict[Compression, re.Pattern[bytes]] = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
-    "xz": re.compile(rb"\xfd7zXZ\x00"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "zip": re.compile(rb"PK\x03\x04"),
+_MARKS: dict[Compression, bytes] = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "zip": rb"PK\x03\x04",
 }
+_ANY_MARK = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), mark) for name, mark in _MARKS.items()))
 _HEAD = 1 << 12
 _WINDOW_BITS: dict[Compression, int] = {"gzip": 31, "zlib": 15}
 _INPUT_STEP = 1 << 16
@@ -89,9 +90,8 @@ def _detect(file: BinaryIO) -> Compression | None:
 
 def compression_of(head: bytes) -> Compression | None:
     """What a file's first bytes suggest. ZLIB's mark is weak: about one random file in 2,000 has it."""
-    for compression, pattern in _MARKS.items():
-        if pattern.match(head):
-            return compression
+    if found := _ANY_MARK.match(head):
+        return cast(Compression, found.lastgroup)
     # Deflate with a window of at most 32 KB, no preset dictionary, and a valid check value (RFC 1950).
     mark = int.from_bytes(head[:2], "big")
     return "zlib" if mark & 0x8F20 == 0x0800 and mark % 31 == 0 else None

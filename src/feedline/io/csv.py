@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -20,8 +19,10 @@ from feedline.core import tree
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.io import csv_layout, tables
+from feedline.io.csv_cells import CellParser
 from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines, joined
 from feedline.io.tables import Choices, Field
+from feedline.io.window import Spans
 
 _GAPS = tuple(csv.ConvertOptions().null_values)
 _INTEGER = r"^\s*[-+]?\d+\s*$"
@@ -55,6 +56,20 @@ class CsvFormat:
     first_header: tuple[str, ...] = ()
     trims_text: bool = False  # a space follows each delimiter
 
+    def usual_header(self, first: Spans) -> Header | None:
+        """The header, if a file's first row is the first file's header again."""
+        [row], end = first.records.take(slice(1)).rows(), first.base + int(first.records.stops[0])
+        if self.names is not None or self.skip_rows:
+            return None
+        with contextlib.suppress(UnicodeDecodeError):
+            if tuple(self._cells(row.decode())) == self.first_header:
+                return Header(self.first_header, end)
+        return None
+
+    def _cells(self, row: str) -> list[str]:
+        assert self.dialect.delimiter is not None
+        return csv_layout.cells_of(row, self.dialect.delimiter, self.dialect.quote)
+
     def header(self, path: str) -> Header | None:
         """None for a file with no rows."""
         skipped = self.skip_rows or 0
@@ -63,16 +78,11 @@ class CsvFormat:
             return None
         if self.names is not None:
             return Header(self.names, int(places[skipped, 0]))
-        assert self.dialect.delimiter is not None
-        lines = rows.rows()
-        cells_of = functools.partial(
-            csv_layout.cells_of, delimiter=self.dialect.delimiter, quote=self.dialect.quote
-        )
-        number = skipped
-        if self.skip_rows is None and tuple(cells_of(_text(lines[0]))) != self.first_header:
-            number = csv_layout.header_row([cells_of(_text(line)) for line in lines])
+        lines, number = rows.rows(), skipped
+        if self.skip_rows is None and tuple(self._cells(_text(lines[0]))) != self.first_header:
+            number = csv_layout.header_row([self._cells(_text(line)) for line in lines])
         try:
-            cells = cells_of(lines[number].decode())
+            cells = self._cells(lines[number].decode())
         except UnicodeDecodeError:
             raise DataError(NOT_UTF8) from None
         names = tuple(name or f"column_{at}" for at, name in enumerate(cells))
@@ -88,25 +98,42 @@ class CsvFormat:
                 f"the header names {twice} twice; pass names= and skip_rows=1, or choose columns="
             )
 
-    def parse(self, rows: Bytes, names: Sequence[str]) -> dict[str, tree.Tree]:
+    def quick_parser(self, names: Sequence[str]) -> CellParser | None:
+        if self.trims_text:
+            return None
+        unfilled = {field.name for field in self.fields if field.default is None}
+        return CellParser(
+            names, self.types_under(names), self.dialect, self.decimal or ".", self.gaps, unfilled
+        )
+
+    def parse(
+        self, rows: Bytes, names: Sequence[str], quick: CellParser | None = None
+    ) -> dict[str, tree.Tree]:
+        arrays = (quick and quick.arrays(rows)) or self._by_arrow(rows, names)
+        for field in self.fields:
+            is_cleaned = self.trims_text or field.default is not None
+            if is_cleaned and field.name in arrays and tables.is_text(field.type):
+                arrays[field.name] = self._cleaned(arrays[field.name], field)
+        return tables.columns_of(arrays, len(rows), self.fields)
+
+    def types_under(self, names: Sequence[str]) -> dict[str, Any]:
+        """How to parse the columns that are read from rows with this header."""
         present = set(names)
         wanted = {field.name: _parsed_type(field) for field in self.fields if field.name in present}
-        wanted |= dict.fromkeys(self.padding & present, pa.null())
+        return wanted | dict.fromkeys(self.padding & present, pa.null())
+
+    @property
+    def gaps(self) -> list[str]:
+        return [space + gap for space in ("", " ") for gap in (*_GAPS, *self.na_values)]
+
+    def _by_arrow(self, rows: Bytes, names: Sequence[str]) -> dict[str, Any]:
         try:
-            table = self._read(self._arrow_text(rows), names, wanted)
+            table = self._read(self._arrow_text(rows), names, self.types_under(names))
         except pa.ArrowInvalid as error:
             raise self._explained(str(error), names) from None
         if len(table) != len(rows):
             raise DataError("the row is not where the index has it: the file has changed")
-        for field in self.fields:
-            if (
-                (self.trims_text or field.default is not None)
-                and field.name in wanted
-                and tables.is_text(field.type)
-            ):
-                at = table.schema.get_field_index(field.name)
-                table = table.set_column(at, field.name, self._cleaned(table[at], field))
-        return tables.columns_of(table, self.fields)
+        return tables.arrays_of(table)
 
     def _cleaned(self, texts: Any, field: Field) -> Any:
         if self.trims_text:
@@ -131,7 +158,6 @@ class CsvFormat:
 
     def _read(self, text: Any, names: Sequence[str], wanted: dict[str, Any], lenient: bool = False) -> Any:
         """A type of None is inferred. `lenient` passes over rows of another width, and broken UTF-8."""
-        gaps = [*_GAPS, *self.na_values]
         return csv.read_csv(
             text,
             csv.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**31 - 1), column_names=names),
@@ -145,7 +171,7 @@ class CsvFormat:
                 check_utf8=not lenient,
                 column_types={name: kind for name, kind in wanted.items() if kind is not None},
                 include_columns=list(wanted),
-                null_values=gaps + [f" {gap}" for gap in gaps],
+                null_values=self.gaps,
                 decimal_point=self.decimal or ".",
             ),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import glob
+import io
 import itertools
 import os
 import re
@@ -23,7 +24,8 @@ def is_url(path: str) -> bool:
 
 def open_file(path: str, mode: Literal["rb", "wb"] = "rb") -> BinaryIO:
     if not is_url(path):
-        return open(path, mode)
+        # With its size given, `open` need not ask whether the file is a terminal.
+        return open(path, mode, io.DEFAULT_BUFFER_SIZE)
     if mode == "rb":
         from feedline.io.remote_file import RemoteFile
 

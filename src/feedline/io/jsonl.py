@@ -20,6 +20,7 @@ from feedline.io import tables
 from feedline.io.lines import NOT_UTF8, Dialect, excerpt, first_lines
 from feedline.io.tables import Choices, Field
 from feedline.kernels.cpu import json_values
+from feedline.kernels.cpu.words import word_list
 
 MOST_KEYS = 10_000
 
@@ -32,12 +33,14 @@ class JsonFormat:
     def parse(self, rows: Bytes) -> dict[str, tree.Tree]:
         """Raises DataError unless all the rows are good, and for one row says why."""
         try:
-            values = self._in_bulk(rows)
+            return self._columns(self._in_bulk(rows))
         except (ValueError, RecursionError, pa.ArrowException):
             if len(rows) > 1:
                 raise DataError("some line is unusual") from None
             line = self._checked(_load(rows.rows()[0]))
-            values = {field.name: _single(line.get(field.name), field) for field in self.fields}
+            return self._columns({field.name: _single(line.get(field.name), field) for field in self.fields})
+
+    def _columns(self, values: dict[str, Any]) -> dict[str, tree.Tree]:
         return {field.name: _column(values[field.name], field) for field in self.fields}
 
     def _in_bulk(self, rows: Bytes) -> dict[str, Any]:
@@ -45,7 +48,7 @@ class JsonFormat:
         found = np.zeros((len(self.fields), 2, len(rows)), np.int64)
         key_room = np.empty(int(rows.lengths.max()), np.uint8)
         if not json_values.find_values(
-            rows.values, rows.starts, rows.stops, *self._packed_names, self.takes_all, key_room, found
+            rows.values, rows.starts, rows.stops, self._name_list, self.takes_all, key_room, found
         ):
             raise ValueError
         values = {}
@@ -56,13 +59,14 @@ class JsonFormat:
                     f"[{b','.join(text or b'null' for text in texts.rows()).decode()}]"
                 )
             else:
-                values[field.name] = _arrow_array(texts, _parsed_type(field.type, field.widened_from))
+                values[field.name] = _arrow_array(
+                    texts, _parsed_type(field.type, field.widened_from), field.type == pa.string()
+                )
         return values
 
     @cached_property
-    def _packed_names(self) -> tuple[Array, Array]:
-        names = Bytes.pack([field.name.encode(errors="surrogatepass") for field in self.fields])
-        return names.values, np.append(0, names.stops)
+    def _name_list(self) -> Array:
+        return word_list([field.name.encode(errors="surrogatepass") for field in self.fields])
 
     @cached_property
     def _names(self) -> set[str]:
@@ -132,8 +136,8 @@ def _load(line: bytes) -> dict[str, Any]:
     return value
 
 
-def _arrow_array(texts: Bytes, kind: Any) -> Any:
-    """The values that these stretches of JSON spell."""
+def _arrow_array(texts: Bytes, kind: Any, as_str: bool = False) -> Any:
+    """The values that these stretches of JSON spell. Python will check text that is to end `as_str`."""
     lengths = texts.lengths
     size, present = int(lengths.sum()), pa.py_buffer(np.packbits(lengths > 0, bitorder="little"))
     if tables.is_list(kind):
@@ -147,6 +151,9 @@ def _arrow_array(texts: Bytes, kind: Any) -> Any:
     if not json_values.copy_values(texts.values, texts.starts, texts.stops, spelling, data, offsets):
         raise ValueError
     parts = [present, pa.py_buffer(offsets), pa.py_buffer(data)]
+    if spelling == json_values.TEXT and size < 2**31 and as_str:
+        parts[1] = pa.py_buffer(offsets.astype(np.int32))
+        return pa.Array.from_buffers(kind, len(texts), parts)
     # The cast checks that text is UTF-8, and that numbers are well formed and fit.
     return pa.Array.from_buffers(pa.large_binary(), len(texts), parts).cast(kind)
 

@@ -20,6 +20,7 @@ from feedline.io.window import Spans, Window
 LONGEST_LINE = 1 << 26
 NOT_UTF8 = "the text is not UTF-8; name its encoding, as in encoding='cp1252'"
 
+_HEAD = 1 << 16  # bytes, which decide what ends a line
 _MOST_LINES = 1 << 16  # in one block
 
 
@@ -46,7 +47,7 @@ def read_lines(path: str, offset: int, compression: Declared, dialect: Dialect) 
     with open_contents(path, compression) as stream:
         window = Window(stream if dialect.encoding == "utf-8" else _Transcoded(stream, dialect.encoding))
         window.fill()
-        head = window.data.tobytes()
+        head = window.data[:_HEAD].tobytes()
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise DataError("the file starts with the mark of UTF-16; pass encoding='utf-16'")
         # A stray carriage return inside a line must not shift the lines after it.
@@ -61,6 +62,9 @@ def read_lines(path: str, offset: int, compression: Declared, dialect: Dialect) 
             # Only the first line can be longer than an ordinary block.
             if (stops[0] - starts[0] if count else len(data) - end - 1) > LONGEST_LINE:
                 raise DataError(_UNCLOSED if reason == lines.IN_QUOTES else _TOO_LONG)
+            given, needed = window.portion(stops[:count]), LONGEST_LINE + 2
+            if given < count:
+                count, end, reason, needed = given, int(starts[given]), lines.NEEDS_MORE, 0
             if count:
                 yield Spans(Bytes(data, starts[:count].copy(), stops[:count].copy()), window.offset)
             window.go_to(window.offset + end)
@@ -76,7 +80,7 @@ def read_lines(path: str, offset: int, compression: Declared, dialect: Dialect) 
                 raise DataError(_UNCLOSED)
             if window.ended:
                 return
-            window.fill(LONGEST_LINE + 2)
+            window.fill(needed)
 
 
 def first_lines(

@@ -22,6 +22,8 @@ from feedline.core.errors import DataError
 SAMPLED_BYTES = 1 << 20
 REPEATED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
+_NUMBER_TYPES = "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"
+_NUMPY_TYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _NUMBER_TYPES)}
 _LARGEST_EXACT = 2**53
 _LOOKED_AT_FOR_REPEATS = 1000
 
@@ -132,13 +134,15 @@ def misfit(field: Field, what: str) -> DataError:
     )
 
 
-def columns_of(table: Any, fields: Sequence[Field]) -> dict[str, tree.Tree]:
-    """An Arrow table or batch as columns. Raises DataError if any row does not fit."""
-    arrays = dict(zip(table.schema.names, table.columns))
+def arrays_of(table: Any) -> dict[str, Any]:
+    """The columns of an Arrow table or batch."""
+    return dict(zip(table.schema.names, table.columns))
+
+
+def columns_of(arrays: Mapping[str, Any], count: int, fields: Sequence[Field]) -> dict[str, tree.Tree]:
+    """Raises DataError if any row does not fit. The columns may take over the arrays' memory, to edit."""
     return {
-        field.name: to_column(
-            _whole(arrays[field.name]) if field.name in arrays else pa.nulls(len(table)), field
-        )
+        field.name: to_column(_whole(arrays[field.name]) if field.name in arrays else pa.nulls(count), field)
         for field in fields
     }
 
@@ -309,7 +313,11 @@ def _convert(array: Any, field: Field) -> tree.Tree:
 def _numbers(array: Any, field: Field) -> Any:
     if array.null_count and not types.is_floating(array.type):
         raise misfit(field, "a missing value")
-    values = array.to_numpy(zero_copy_only=False)
+    if array.null_count or not len(array) or types.is_boolean(array.type):
+        values = array.to_numpy(zero_copy_only=False)
+    else:  # `to_numpy` would mark it read-only, which costs a copy later
+        dtype = _NUMPY_TYPES[array.type.id]
+        values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     # Parsing has rounded such a value already. Casts refuse it by themselves.
     widened = field.widened_from is not None and not types.is_struct(field.type)
     if widened and (np.abs(values) >= _LARGEST_EXACT).any():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +22,7 @@ from feedline.io.files import read_into
 LARGEST_RECORD = (1 << 31) - 1
 
 _FIRST_BLOCK = 1 << 16
+_SMALL_FILE = 1 << 21
 _LARGEST_BLOCK = 1 << 22
 _GROWTH = 4
 # Between these sizes, a block is cut to the records that the consumer wants, and a batch needs no joining.
@@ -49,6 +52,12 @@ class Spans(NamedTuple):
     base: int  # where the block starts in the file, after decompression
 
 
+def _first_size(stream: Any) -> int:
+    """A small file is read whole, with a byte to spare that shows its end."""
+    size = os.fstat(stream.fileno()).st_size if isinstance(stream, io.BufferedReader) else 0
+    return size + 1 if 0 < size <= _SMALL_FILE else _FIRST_BLOCK
+
+
 class Window:
     """Each block is new memory, so records may go on pointing into it."""
 
@@ -58,7 +67,7 @@ class Window:
         self.ended = False
         self.failure: DataError | None = None  # why the stream ended early, right after `data`
         self._stream = stream
-        self._size = _FIRST_BLOCK
+        self._size = _first_size(stream)
         self._records = self._record_bytes = 0  # of all that `portion` has seen
         self._fitted_to = 0
 
@@ -69,7 +78,7 @@ class Window:
     def fill(self, needed: int = LARGEST_RECORD) -> None:
         """Adds to `data`. Room for a record of `needed` bytes grows only as its data really arrives."""
         filled = len(self.data)
-        size = max(self._next_size(), min(needed, _GROWTH * filled), filled + _FIRST_BLOCK)
+        size = max(self._next_size(), min(needed, _GROWTH * filled), filled + _FIRST_BLOCK * bool(filled))
         block = buffers.empty((size,), np.uint8)
         block[:filled] = self.data
         try:
@@ -82,7 +91,9 @@ class Window:
 
     def portion(self, ends: NDArray[np.int64]) -> int:
         """How many to give now of the records in `data` that end here. The rest starts the next block."""
-        count = len(ends) if self.ended or not self._fitted_to else min(len(ends), self._fitted_to)
+        count = len(ends)
+        if 0 < self._fitted_to < count and not self.ended:
+            count -= count % self._fitted_to
         if count:
             self._records += count
             self._record_bytes += int(ends[count - 1])

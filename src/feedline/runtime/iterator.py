@@ -216,7 +216,7 @@ class DatasetIterator:
 
 
 class _LargeRows(list[Any]):
-    """Each row is made the user's own as it is taken, so that a copy is still in the CPU's cache when used."""
+    """Each row is made the user's own as it is taken, so that a copy is in the CPU's cache when used."""
 
     def __init__(self, rows: list[Any], session: Session) -> None:
         super().__init__(rows)

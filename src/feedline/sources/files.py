@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import zlib
 from collections import deque
@@ -13,8 +14,8 @@ import numpy as np
 
 from feedline.core import origins, tree, witness
 from feedline.core.arguments import in_fixed_order, tunable
-from feedline.core.chunk import KEY, ORIGIN, Chunk, Tags, concatenate, source_tags
-from feedline.core.columns import Column, Objects
+from feedline.core.chunk import KEY, ORIGIN, Chunk, Tags, concatenate, join_data, make_tags, source_tags
+from feedline.core.columns import Column, Objects, Ragged
 from feedline.core.dice import Dice
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
@@ -26,6 +27,8 @@ from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
 
 FILES_AHEAD = 4
+_SMALL_FILE = 1 << 16  # bytes of records
+_JOINED_FILES, _JOINED_BYTES = 1024, 1 << 20
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
 _MEASURED_FILES, _MEASURED_URLS = 20_000, 4096
 
@@ -83,20 +86,54 @@ class FileSource(Node):
         return _File(self, path, site=self.site, notes=self.notes)
 
     def stream(self, run: Run) -> Iterator[Chunk]:
-        first, place = run.mark or (0, START)
-        position, following = run.start, first
+        number, place = run.mark or (0, START)
+        position, following, are_small = run.start, number, False
         opened: deque[Cursor] = deque()
-        for number in range(first, len(self.paths)):
+        while number < len(self.paths):
+            if are_small and (blocks := self._small_files(number, run.want)):
+                joined = self._joined(blocks, number, position)
+                yield joined.with_mark((number, START))
+                position += len(joined)
+                number = following = number + len(blocks)
+                continue
             while following < min(len(self.paths), number + (FILES_AHEAD if self.read_ahead else 1)):
                 file = self.one_file(self.paths[following])
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
                 following, place = following + 1, START
-            source = opened.popleft()
+            source, size = opened.popleft(), 0
             while (chunk := source.pull(want=None if self.read_ahead else run.want)) is not None:
                 chunk.tags[:, KEY] = np.arange(position, position + len(chunk))
-                position += len(chunk)
+                position, size = position + len(chunk), size + chunk.nbytes
                 yield chunk.with_mark((number, (source.position - len(chunk), chunk.mark)))
             source.close()
+            number, are_small = number + 1, not self.read_ahead and size < _SMALL_FILE
+
+    def _small_files(self, first: int, wanted: int) -> list[Block]:
+        """The one block of each of the next files, for as long as they are small and sound.
+
+        A cursor and a chunk for each would cost more than reading it.
+        """
+        blocks: list[Block] = []
+        size = 0
+        for path in self.paths[first : first + _JOINED_FILES]:
+            try:
+                [block] = itertools.islice(self.read(path, None), 2)
+            except (ValueError, OSError):  # its own cursor will find out why
+                break
+            if block.errors:
+                break
+            blocks.append(block)
+            wanted, size = wanted - block.size, size + _memory_of(block)
+            if wanted <= 0 or size >= _JOINED_BYTES:
+                break
+        return blocks
+
+    def _joined(self, blocks: list[Block], first: int, position: int) -> Chunk:
+        sizes = np.array([block.size for block in blocks])
+        starts = np.array([origins.first_record(path) for path in self.paths[first : first + len(blocks)]])
+        records = np.arange(sizes.sum())
+        tags = make_tags(position + records, records + np.repeat(starts - (sizes.cumsum() - sizes), sizes))
+        return Chunk(join_data([block.data for block in blocks], sizes.tolist()), tags)
 
 
 @node_class
@@ -118,6 +155,11 @@ class _File(Node):
                 yield with_errors(chunk, block.errors, self.source)
         except (DataError, OSError) as error:
             yield Chunk.of_failure(Failure(error, str(self.source), origin + record, lost_tail=True))
+
+
+def _memory_of(block: Block) -> int:
+    """A ragged column's `nbytes` takes longer than a small file does."""
+    return sum([c.values.nbytes if isinstance(c, Ragged) else c.nbytes for c in tree.leaves(block.data)])
 
 
 def with_errors(chunk: Chunk, errors: Mapping[int, Exception], source: Node) -> Chunk:

@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline.core import tree
+from feedline.core.columns import Column, Dense
 from feedline.core.errors import DataError
 from feedline.core.node import Node, Positions, Run, node_class
 from feedline.core.options import Options
 from feedline.io import parquet, tables
 from feedline.io.tables import Field
+from feedline.ops.rows import guarded
 from feedline.sources.catalogue import FileIndex
 from feedline.sources.files import Block
 from feedline.sources.indexed import IndexedFileSource, bad_record, equal_runs
@@ -56,13 +59,17 @@ class ParquetRows(IndexedFileSource):
                 for batch in parquet.read_group(file, group, names, self.arrow_threads):
                     passed = min(skipped, len(batch))
                     row, skipped = row + passed, skipped - passed
-                    for block in self._blocks(batch.slice(passed)):
+                    for block in self._blocks(batch.slice(passed) if passed else batch):
                         yield block._replace(offset=(group, row))
                         row += block.size
 
     def _blocks(self, batch: Any) -> Iterator[Block]:
+        def convert(rows: slice) -> tree.Tree:
+            part = batch if rows == slice(0, len(batch)) else batch[rows]
+            return tables.columns_of(tables.arrays_of(part), len(part), self.fields)
+
         if len(batch):
-            yield from blocks_of(len(batch), lambda rows: tables.columns_of(batch[rows], self.fields))
+            yield from blocks_of(len(batch), convert)
 
     def index(self, path: str) -> FileIndex:
         """The table holds each row group's first row, and the one after its last."""
@@ -89,7 +96,9 @@ class ParquetRows(IndexedFileSource):
             if schema is None:
                 yield from map(bad_record, alike)
             else:
-                yield from self._blocks(pa.Table.from_batches(alike))
+                # A piece may be a view of a row group that is kept.
+                for block in self._blocks(pa.Table.from_batches(alike)):
+                    yield block._replace(data=tree.map_leaves(_read_only, block.data))
 
     def _take(self, file: int, records: Positions) -> Iterator[Any]:
         """Arrow batches of these rows, and an error for each row that cannot be read."""
@@ -110,6 +119,10 @@ class ParquetRows(IndexedFileSource):
         with parquet.open_parquet(path, self.fields, slice(group, group + 1)) as file:
             batches = list(parquet.read_group(file, group, [each.name for each in self.fields]))
             return pa.concat_batches(batches)
+
+
+def _read_only(column: Column) -> Column:
+    return column if isinstance(column, Dense) and column.array.dtype.hasobject else guarded(column)
 
 
 class _DecodedGroups:

@@ -98,6 +98,18 @@ class CsvRows(LineSource):
         return headers[path]
 
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
+        if not offset:  # most files need not be opened twice
+            blocks = super().cut(path, 0)
+            if (first := next(blocks, None)) is None:
+                return
+            if (header := self.form.usual_header(first)) is not None:
+                self.held("headers", dict[str, Header | None])[path] = header
+                self.form.check(header.names)
+                if len(first.records) > 1:
+                    yield first._replace(records=first.records.take(slice(1, None)))
+                yield from blocks
+                return
+            del blocks
         if (header := self._header(path)) is not None:
             self.form.check(header.names)
             yield from super().cut(path, offset or header.end)
@@ -135,7 +147,11 @@ class ParseCsv(_Parse):
         done = 0
         for header, count in runs:
             rows = lines.take(slice(done, done := done + count))
-            yield from blocks_of(count, functools.partial(self._parse, rows, json.loads(header)))
+            yield from blocks_of(count, functools.partial(self._parse, rows, header))
 
-    def _parse(self, rows: Bytes, names: list[str], selection: slice) -> tree.Tree:
-        return self.form.parse(rows.take(selection), names)
+    def _parse(self, rows: Bytes, header: str, selection: slice) -> tree.Tree:
+        # Only the last header's parser is kept, since every file may have a header of its own.
+        if (known := self.notes.get("parser")) is None or known[0] != header:
+            names = json.loads(header)
+            known = self.notes["parser"] = header, names, self.form.quick_parser(names)
+        return self.form.parse(rows.take(selection), *known[1:])

@@ -21,6 +21,7 @@ from feedline.kernels.cpu.spans import (
     store8,
     trailing_zeros,
 )
+from feedline.kernels.cpu.words import find_word
 
 TEXT, NUMBER, BOOLEAN = range(3)
 GAVE_UP = -1
@@ -140,22 +141,8 @@ def _copy_text(data: Span, at: int, stop: int, out: Span, to: int) -> int:
     return to
 
 
-@inline
-def _column_named(key: Span, length: int, names: Span, edges: NDArray[np.int64], guess: int) -> int:
-    count = len(edges) - 1
-    for step in range(count):
-        column = guess + step - (count if guess + step >= count else 0)
-        if edges[column + 1] - edges[column] == length:
-            at = 0
-            while at < length and load8(key, at) == load8(names, edges[column] + at):
-                at += 1
-            if at == length:
-                return column
-    return GAVE_UP
-
-
 @kernel(
-    reads(np.uint8), reads(np.int64), reads(np.int64), reads(np.uint8), reads(np.int64), INT,
+    reads(np.uint8), reads(np.int64), reads(np.int64), reads(np.uint8), INT,
     writes(np.uint8), writes(np.int64, 3),
 )  # fmt: skip
 def find_values(
@@ -163,7 +150,6 @@ def find_values(
     starts: NDArray[np.int64],
     stops: NDArray[np.int64],
     names: NDArray[np.uint8],
-    name_edges: NDArray[np.int64],
     refuses_others: int,
     key_room: NDArray[np.uint8],
     found: NDArray[np.int64],
@@ -185,7 +171,7 @@ def find_values(
             if length < 0 or end < 0:
                 return False
             # Keys mostly come in one order.
-            named = _column_named(key, length, span_of(names), name_edges, column + 1)
+            named = find_word(key, 0, length, span_of(names), column + 1)
             if named >= 0:
                 column = named
                 found[column, 0, line], found[column, 1, line] = at, _stop_unless_null(data, at, end)
