@@ -198,3 +198,14 @@ def test_jpegs_decoded_to_one_channel_equal_pillow():
     )
     for grey, wanted in zip(fused, expected, strict=True):
         assert_same(grey, thumbnail(wanted))
+
+
+@pytest.mark.parametrize("turn", [1, 3, 6])
+def test_grey_jpegs_in_one_channel_equal_libjpeg_alone_and_among_colour_ones(turn):
+    grey, colour = (encoded(image, exif=exif(turn)) for image in (noise((37, 53)), photo(37, 53)))
+    for files in ([grey] * 3, [grey, colour, grey]):
+        dataset = fl.Dataset.from_tensor_slices(files).map(lambda data: fl.image.decode(data, channels=1))
+        cropped = dataset.map(lambda image: fl.image.crop(image, 3, 5, 20, 21))
+        expected = np.stack([with_pillow(data, "L") for data in files])
+        assert_same(fl.image.decode(files, channels=1), expected)
+        assert_same(cropped.batch(3).get_single_element(), expected[:, 3:23, 5:26])

@@ -79,6 +79,11 @@ class Fused(Transform):
     def reads_ahead(self) -> bool:
         return any(part.reads_ahead for part in self.fused)
 
+    @property
+    def seekable(self) -> bool:
+        in_processes = any(isinstance(part, Map) and part.executor == "process" for part in self.fused)
+        return not in_processes and super().seekable
+
     @cached_property
     def varies(self) -> bool:
         return self.input.varies or any(part.varies for part in self.fused)

@@ -65,5 +65,6 @@ def _can_fuse(first: Fused, second: Transform) -> bool:
         isinstance(part, Calling) and part.proof.reads_data for part in first.fused
     ):
         return False
-    workers = {part.parallel for part in parts if isinstance(part, Map)} - {None, AUTOTUNE}
-    return len(workers) < 2
+    maps = [part for part in parts if isinstance(part, Map)]
+    workers = {part.parallel for part in maps} - {None, AUTOTUNE}
+    return len(workers) < 2 and len({part.executor == "process" for part in maps}) < 2

@@ -1,4 +1,4 @@
-"""Opens a column of image files. Sequential JPEGs go to our own decoder, and all others to Pillow."""
+"""Opens a column of image files. Sequential JPEGs go to our own decoder, and all others one by one."""
 
 from __future__ import annotations
 
@@ -90,11 +90,11 @@ def _through_pillow(
         _raise_fault(decoder.decode(files.values, checkable, nothing, nothing[:, 0].copy()))
     group: list[Array] = []
     first = size = 0
-    for number, row in enumerate(rows.tolist()):
-        turn = (
-            None if table[row, headers.STATUS] == headers.NOT_JPEG else int(table[row, headers.ORIENTATION])
-        )
-        image = formats.read(files.values[files.starts[row] : files.stops[row]].tobytes(), options, turn)
+    statuses, turns = table[:, (headers.STATUS, headers.ORIENTATION)][rows].T.tolist()
+    spans = zip(files.starts[rows].tolist(), files.stops[rows].tolist())
+    for number, (start, stop) in enumerate(spans):
+        turn = None if statuses[number] == headers.NOT_JPEG else turns[number]
+        image = formats.read(files.values[start:stop].tobytes(), options, turn)
         if group and (
             size > _GROUP_BYTES or (image.dtype, image.shape[2]) != (group[0].dtype, group[0].shape[2])
         ):
@@ -110,12 +110,13 @@ class _Jpegs(Pictures):
 
     def __init__(self, data: Array, table: Array, channels: int) -> None:
         self.channels = channels
+        self._decoded_channels = channels if (table[:, headers.COMPONENTS] == 1).all() else 3
         self._data, self._table, self._turns = data, table, table[:, headers.ORIENTATION]
         stored = table[:, headers.HEIGHT : headers.WIDTH + 1]
         self.sizes = np.where(orientation.swaps_axes(self._turns)[:, None], stored[:, ::-1], stored)
 
     def decode_to(self, targets: Array) -> bool:
-        if self.channels == 1:
+        if self.channels != self._decoded_channels:
             return False
         self._decode(slice(None), np.concatenate([np.zeros_like(self.sizes), self.sizes], axis=1), targets)
         return True
@@ -123,7 +124,7 @@ class _Jpegs(Pictures):
     def sources(self, frames: Array, chain: Chain) -> Iterator[tuple[slice, Array, Array]]:
         boxes, moved = _needed_boxes(frames, chain), frames.copy()
         moved[:, :, START] -= boxes[:, :2]
-        sizes = 3 * boxes[:, 2] * boxes[:, 3]
+        sizes = self._decoded_channels * boxes[:, 2] * boxes[:, 3]
         starts, sources = sizes.cumsum() - sizes, boxes[:, 1:].copy()
         first = 0
         while first < len(frames):
@@ -132,7 +133,7 @@ class _Jpegs(Pictures):
             pixels = scratch("decoded", int(starts[last - 1] + sizes[last - 1] - starts[first]))
             sources[some, 0] = addresses = starts[some] + (address(pixels) - starts[first])
             self._decode(some, boxes[some], addresses)
-            if self.channels == 1:
+            if self.channels != self._decoded_channels:
                 greys = scratch("greys", len(pixels) // 3)
                 colour.to_one_channel(pixels.reshape(1, 1, -1, 3), greys)
                 sources[some, 0] = address(greys) + (starts[some] - starts[first]) // 3
@@ -141,17 +142,17 @@ class _Jpegs(Pictures):
 
     def _decode(self, some: slice, boxes: Array, addresses: Array) -> None:
         """Writes each upright `(top, left, height, width)` to its address."""
-        table, turns = self._table[some], self._turns[some]
+        table, turns, channels = self._table[some], self._turns[some], self._decoded_channels
         if turns.max() == 1:
-            _raise_fault(decoder.decode(self._data, table, boxes, addresses))
+            _raise_fault(decoder.decode(self._data, table, boxes, addresses, channels))
             return
         from feedline.kernels.cpu.cut import gather
 
         for row, (turn, size) in enumerate(zip(turns.tolist(), self.sizes[some].tolist())):
             box = orientation.stored_box(boxes[row].tolist(), size, turn)
-            stored = scratch("unturned", 3 * box[2] * box[3]).reshape(box[2], box[3], 3)
+            stored = scratch("unturned", channels * box[2] * box[3]).reshape(box[2], box[3], channels)
             target = np.array([address(stored) if turn > 1 else addresses[row]])
-            _raise_fault(decoder.decode(self._data, table[row : row + 1], np.array([box]), target))
+            _raise_fault(decoder.decode(self._data, table[row : row + 1], np.array([box]), target, channels))
             if turn > 1:
                 gather(orientation.upright(stored, turn), addresses[row])
 

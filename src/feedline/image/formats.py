@@ -1,4 +1,4 @@
-"""Decodes a file with Pillow, and brings it to the channels and depth that were asked for."""
+"""Decodes a file, with Pillow unless it is a plain PNG, and brings it to the channels and depth that were asked for."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.columns import Array
 from feedline.core.errors import DataError
-from feedline.image import checks, orientation
+from feedline.image import checks, orientation, png
 from feedline.image.steps import Decoding
 from feedline.kernels.adjustments import LUMA_WEIGHTS
 
@@ -40,10 +40,18 @@ class _File(io.BytesIO):
 
 def read(data: bytes, options: Decoding, turn: int | None) -> Array:
     """A C-contiguous HWC image. `turn` is its orientation, where that is known already."""
-    from PIL import Image, UnidentifiedImageError
-
     if not data:
         raise DataError("the image file is empty")
+    if (pixels := png.read_plain(data, options.indices)) is None:
+        return _by_pillow(data, options, turn)
+    if options.indices:
+        return pixels
+    return np.ascontiguousarray(_as_asked(pixels, pixels.shape[2] == 4, pixels.shape[2] == 1, options))
+
+
+def _by_pillow(data: bytes, options: Decoding, turn: int | None) -> Array:
+    from PIL import Image, UnidentifiedImageError
+
     try:
         image, raw_mode = _loaded(data)
         pixels = _indices(image, raw_mode) if options.indices else _colours(image, raw_mode, data, options)
@@ -106,8 +114,7 @@ def _indices(image: ImageFile, raw_mode: str) -> Array:
 def _colours(image: ImageFile, raw_mode: str, data: bytes, options: Decoding) -> Array:
     has_alpha = image.has_transparency_data
     is_grey = image.mode in _GREY_MODES or image.mode.startswith("I;16") or raw_mode == "LA;16B"
-    channels = options.channels or (4 if has_alpha and not options.background else 1 if is_grey else 3)
-    needs_alpha = has_alpha and (channels == 4 or options.background is not None)
+    needs_alpha = has_alpha and (options.channels in (None, 4) or options.background is not None)
     if image.mode in ("I", "F"):
         raise DataError("the image has signed, 32-bit or floating-point samples, which have no set white")
     layout, _, order = raw_mode.partition(";")
@@ -119,10 +126,15 @@ def _colours(image: ImageFile, raw_mode: str, data: bytes, options: Decoding) ->
         # Pillow warns if a palette's alpha is dropped on the way.
         mode = "RGBA" if needs_alpha or (has_alpha and image.mode == "P") else "L" if is_grey else "RGB"
         pixels = _as_array(image if image.mode == mode else image.convert(mode))
+    return _as_asked(pixels, has_alpha, is_grey, options)
+
+
+def _as_asked(pixels: Array, has_alpha: bool, is_grey: bool, options: Decoding) -> Array:
     pixels = _to_depth(pixels, options.depth)
-    if needs_alpha and options.background:
+    if has_alpha and options.background:
         pixels = _blended(pixels, options.background)
-    return _to_channels(pixels, channels)
+    stored = 4 if has_alpha and not options.background else 1 if is_grey else 3
+    return _to_channels(pixels, options.channels or stored)
 
 
 def _deep_grey(image: ImageFile) -> Array:

@@ -56,11 +56,12 @@ class Map(Calling, Transform):
 
     @property
     def compilable(self) -> bool:
-        return self.proof.pure and self.executor != "process" and self.memo is None
+        return self.proof.pure and self.memo is None
 
     @property
     def seekable(self) -> bool:
-        return self.compilable and self.input.seekable
+        # Fetching in processes would send the whole source to each.
+        return self.compilable and self.executor != "process" and self.input.seekable
 
     @cached_property
     def varies(self) -> bool:

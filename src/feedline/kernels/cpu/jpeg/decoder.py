@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from feedline.core.columns import Array
 from feedline.kernels.cpu import simd
@@ -26,10 +27,11 @@ _MARGIN = 2 * _LARGEST_MCU + PAIR_WIDTH
 _kept = threading.local()
 
 
-def decode(data: Array, headers: Array, boxes: Array, addresses: Array) -> int:
+def decode(data: Array, headers: Array, boxes: Array, addresses: Array, channels: int = 3) -> int:
     """Writes the RGB pixels in each `(top, left, height, width)` to its address. An empty box only checks.
 
-    Every file must be DECODABLE or CHECKABLE. Gives DECODABLE, or the first fault.
+    Every file must be DECODABLE or CHECKABLE. Gives DECODABLE, or the first fault. If all the files are
+    grey, `channels` may be 1.
     """
     if not hasattr(_kept, "tables"):
         # Most files have the standard's tables, which are then built once.
@@ -37,7 +39,7 @@ def decode(data: Array, headers: Array, boxes: Array, addresses: Array) -> int:
     longest, widest, largest = _needs(headers, boxes)
     stream, planes = scratch("stream", longest + huffman.STREAM_SLACK), scratch("planes", 3 * largest)
     blocks = scratch("blocks", 3 * _LARGEST_MCU * widest, np.int16)
-    return int(_decode(data, headers, boxes, addresses, _kept.tables, stream, blocks, planes))
+    return int(_decode(data, headers, boxes, addresses, channels, _kept.tables, stream, blocks, planes))
 
 
 def _needs(headers: Array, boxes: Array) -> tuple[int, int, int]:
@@ -52,6 +54,7 @@ def _needs(headers: Array, boxes: Array) -> tuple[int, int, int]:
     reads(np.int64, 2),
     reads(np.int64, 2),
     reads(np.int64),
+    int64,
     writes(np.int32),
     writes(np.uint8),
     writes(np.int16),
@@ -62,6 +65,7 @@ def _decode(
     headers: Array,
     boxes: Array,
     addresses: Array,
+    channels: int,
     tables: Array,
     stream: Array,
     blocks: Array,
@@ -79,7 +83,7 @@ def _decode(
         if status != h.DECODABLE:
             return status
         if box[2]:
-            target = simd.array_at(addresses[file], 3 * box[2] * box[3], np.uint8)
+            target = simd.array_at(addresses[file], channels * box[2] * box[3], np.uint8)
             _write_pixels(header, box, mcus, planes, layout, lines, target)
     return h.DECODABLE
 
@@ -267,7 +271,11 @@ def _write_pixels(
     if header[h.COMPONENTS] == 1:
         for y in range(height):
             start = _full_row(planes, luma, top + y - origin[0], lines)
-            pixels.grey_row(planes, start + skipped, width, target, 3 * y * width)
+            if len(target) == height * width:
+                for x in range(width):
+                    simd.put(target, y * width + x, simd.item(planes, start + skipped + x))
+            else:
+                pixels.grey_row(planes, start + skipped, width, target, 3 * y * width)
         return
     blue, red = (
         _sampling(header, 1, origin, span, layout, planes),
