@@ -125,13 +125,19 @@ def load_array(kind, n):
 class Bench:
     """What the operators are built from. Subclasses fill in what differs between the libraries."""
 
-    def __init__(self, data, tensor_spec, kind, n, scratch):
-        self.data, self.Dataset, self.n, self.scratch = data, data.Dataset, n, scratch
-        self.folder, self.array = input_folder() / f"{kind}-{n}", load_array(kind, n)
-        self.spec = tensor_spec(self.array.shape[1:], self.array.dtype)
+    def __init__(self, data, tensor_spec, array, scratch, folder=None):
+        self.data, self.Dataset, self.n, self.scratch = data, data.Dataset, len(array), scratch
+        self.folder, self.array = folder, array
+        self.spec = tensor_spec(array.shape[1:], array.dtype)
         self.ds = self.Dataset.from_tensor_slices(self.array)
         cast = self.cast
-        self.key = (lambda x: x) if kind == "scalars" else (lambda image: cast(image[0, 0, 0], np.int64))
+        self.key = (lambda x: x) if array.ndim == 1 else (lambda image: cast(image[0, 0, 0], np.int64))
+        if array.dtype == object:
+            self.key = self.length
+
+    @classmethod
+    def of(cls, kind, n, scratch):
+        return cls(load_array(kind, n), scratch, input_folder() / f"{kind}-{n}")
 
     def file(self, name):
         return str(self.folder / name)
@@ -149,7 +155,7 @@ class FeedlineBench(Bench):
     def __init__(self, *arguments):
         import feedline as fl
 
-        self.cast = lambda x, dtype: x.astype(dtype)
+        self.cast, self.length = lambda x, dtype: x.astype(dtype), lambda text: np.int64(len(text))
         super().__init__(fl, fl.TensorSpec, *arguments)
 
     def from_sequence(self):
@@ -163,7 +169,7 @@ class TfBench(Bench):
     def __init__(self, *arguments):
         import tensorflow as tf
 
-        self.cast = tf.cast
+        self.cast, self.length = tf.cast, lambda text: tf.cast(tf.strings.length(text), tf.int64)
         super().__init__(tf.data, tf.TensorSpec, *arguments)
 
     def from_sequence(self):
@@ -186,7 +192,7 @@ def contents(element):
 def check_against_tf_data(name, kind):
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs = (
-            [contents(element) for element in BUILDERS[kind][name](bench(kind, CHECKED_SIZE, scratch))]
+            [contents(element) for element in BUILDERS[kind][name](bench.of(kind, CHECKED_SIZE, scratch))]
             for bench in (FeedlineBench, TfBench)
         )
     if name in DRAWN_AT_RANDOM:
@@ -207,8 +213,10 @@ def trial(system, bench, name, kind, n):
             build = BUILDERS[kind][name]
             # The first run pays for imports and compiling, which are not the operator's cost.
             if n == SIZES[kind][0]:
-                consume(build(bench(kind, n, scratch)))
-            return time_runs(lambda: build(bench(kind, n, scratch)), consume, seconds / 50, FEWEST_RUNS[kind])
+                consume(build(bench.of(kind, n, scratch)))
+            return time_runs(
+                lambda: build(bench.of(kind, n, scratch)), consume, seconds / 50, FEWEST_RUNS[kind]
+            )
 
     def check():
         if system == FEEDLINE and n == SIZES[kind][1]:

@@ -140,6 +140,8 @@ class Fused(Transform):
             return self._around_failures(chunk, index, turn, meter), index + 1
         if not (self.input.plain or chunk.is_plain()):
             return self._by_reference(chunk, index, turn, meter), index + 1
+        if not any(isinstance(part, Map) for part in self.fused[index:stop]) and chunk.has_large_rows:
+            return self._by_reference(chunk, index, turn, meter), index + 1  # columns would cost a copy
         chunk = chunk.columnar()
         program = self._program(chunk, index, stop, turn)
         if program is None:

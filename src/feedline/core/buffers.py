@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 from feedline.core.spread import current_spread
 
 _SMALLEST_BLOCK = 1 << 18
-_WORTH_SHARING = 1 << 21
+_WORTH_SHARING = 1 << 24
 _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 24
 _MOST_IDLE_BYTES = 384 << 20

@@ -23,6 +23,7 @@ Selection = slice | NDArray[np.intp]
 
 NUMERIC_KINDS = "biufc"
 _NOT_WORTH_TRIMMING = 1024  # bytes
+_LONG_VALUE = 1 << 15
 
 
 class Column:
@@ -170,6 +171,10 @@ class Bytes(Ragged):
     @classmethod
     def pack(cls, values: Sequence[bytes]) -> Bytes:
         lengths = np.fromiter(map(len, values), np.int64, len(values))
+        if len(values) > 1 and lengths.sum() >= _LONG_VALUE * len(values):  # into memory that is reused
+            return cls.from_lengths(
+                _concatenate([np.frombuffer(value, np.uint8) for value in values]), lengths
+            )
         return cls.from_lengths(np.frombuffer(b"".join(values), np.uint8), lengths)
 
     def rows(self) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Decodes a file, with Pillow unless it is a plain PNG, and brings it to the channels and depth that were asked for."""
+"""Decodes a file, with Pillow unless it is a plain PNG, to the channels and depth that were asked for."""
 
 from __future__ import annotations
 

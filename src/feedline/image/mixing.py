@@ -15,6 +15,7 @@ from feedline.core.ownership import is_tensor
 from feedline.core.primitive import Primitive
 from feedline.core.tensors import numpy_dtype, on_host
 from feedline.image import checks
+from feedline.image.rows import dense_arrays
 from feedline.kernels.backends import beside, contiguous, empty_like, kernels
 
 # Takes the images, their output, the share that each is to keep, and a generator. Gives the true shares.
@@ -61,7 +62,10 @@ def _run(
     mix: _Mix, images: Column, labels: Column, classes: int | None, alpha: float, p: float, draws: Draws
 ) -> tuple[Column, Column]:
     mixed, soft_labels = [], []
-    for batch, given, key in zip(images.rows(), labels.rows(), draws.per_element()):
+    is_dense = isinstance(images, Dense) and isinstance(labels, Dense)
+    arrays = dense_arrays([images]) if is_dense else []
+    outs = empty_like(arrays[0]) if arrays else None
+    for row, (batch, given, key) in enumerate(zip(images.rows(), labels.rows(), draws.per_element())):
         if (batch if is_tensor(batch) else checks.array(batch)).ndim != 4:
             raise ValueError(f"images are mixed after `batch`, as NHWC, not in shape {batch.shape}")
         checks.image(
@@ -69,14 +73,14 @@ def _run(
         )
         soft, generator = _soft(np.asarray(on_host(given)), len(batch), classes), np.random.default_rng(key)
         shares = np.where(generator.random(len(batch)) < p, generator.beta(alpha, alpha, len(batch)), 1)
-        out = empty_like(batch)
+        out = empty_like(batch) if outs is None else outs[row]
         if 0 not in batch.shape:
             shares = mix(contiguous(batch), out, shares, generator)
         weights = shares.astype(np.float32)[:, None]
         mixed.append(out)
         soft_labels.append(beside(batch, weights * soft + (1 - weights) * np.roll(soft, 1, axis=0)))
-    gather = column_of if isinstance(images, Dense) and isinstance(labels, Dense) else Objects
-    return gather(mixed), gather(soft_labels)
+    gather = column_of if is_dense else Objects
+    return gather(mixed) if outs is None else Dense(outs), gather(soft_labels)
 
 
 def _soft(labels: Array, count: int, classes: int | None) -> Array:

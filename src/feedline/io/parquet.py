@@ -17,6 +17,7 @@ from feedline.io.tables import Choices, Field
 
 _BATCH_BYTES = 1 << 22
 _READ_BYTES = 1 << 18
+_WORTH_THREADS = 1 << 20  # bytes in a row group
 
 
 @contextlib.contextmanager
@@ -30,7 +31,8 @@ def open_parquet(
     """
     with open_file(path) if is_url(path) else pa.OSFile(path) as source:
         try:
-            metadata = pyarrow.parquet.read_metadata(source)
+            repeated = {field.name for field in fields if dictionaries and field.type == tables.REPEATED_TEXT}
+            metadata: Any = pyarrow.parquet.read_metadata(source) if repeated or is_url(path) else None
             if is_url(path):
                 names = [field.name for field in fields]
                 row_groups = map(metadata.row_group, range(metadata.num_row_groups)[groups])
@@ -40,7 +42,7 @@ def open_parquet(
             yield pyarrow.parquet.ParquetFile(
                 source,
                 metadata=metadata,
-                read_dictionary=_as_dictionaries(metadata, fields) if dictionaries else None,
+                read_dictionary=_as_dictionaries(metadata, repeated) if repeated else None,
                 # A server is asked for a whole column of a row group at once.
                 buffer_size=0 if is_url(path) else _READ_BYTES,
                 pre_buffer=False,
@@ -67,10 +69,9 @@ def _stretch(chunk: Any) -> tuple[int, int]:
     return start, start + chunk.total_compressed_size
 
 
-def _as_dictionaries(metadata: Any, fields: Sequence[Field]) -> list[int]:
+def _as_dictionaries(metadata: Any, repeated: set[str]) -> list[int]:
     """The columns of repeated text, except those in the delta encodings, which Arrow cannot read so."""
-    repeated = {field.name for field in fields if field.type == tables.REPEATED_TEXT}
-    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)] if repeated else []
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
     return [
         at
         for at in range(metadata.num_columns)
@@ -89,7 +90,7 @@ def read_group(file: Any, group: int, names: Sequence[str], threads: bool = Fals
     rows = 1 << rows.bit_length() - 1  # so that batches of the usual sizes need no joining
     present = [name for name in file.schema_arrow.names if name in wanted]
     count = 0
-    for batch in file.iter_batches(rows, [group], present, use_threads=threads):
+    for batch in file.iter_batches(rows, [group], present, use_threads=threads and size > _WORTH_THREADS):
         count += len(batch)
         yield batch
     if count != about.num_rows:

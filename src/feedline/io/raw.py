@@ -15,10 +15,11 @@ from feedline.core.errors import DataError
 from feedline.core.primitive import Params, Primitive
 from feedline.io.batches import Batches, holds_batches, run_on_bytes
 from feedline.io.features import dtype_named
-from feedline.io.files import is_url, open_file
+from feedline.io.files import file_size, is_url, open_file
 from feedline.io.stretches import read_whole
 
 _WORTH_A_KERNEL = 8  # files
+_LARGE_FILE = 1 << 18
 
 
 def decode_raw(
@@ -111,7 +112,8 @@ def _decode_raw_on_rows(columns: Sequence[Column], params: Params) -> Params | N
 
 def _run_read_file(column: Column) -> Column:
     paths = [_path(name) for name in column.rows()]
-    if len(paths) < _WORTH_A_KERNEL:
+    # A large file is read straight into its `bytes`, which a column would have to be copied to later.
+    if len(paths) < _WORTH_A_KERNEL or (not is_url(paths[0]) and file_size(paths[0]) >= _LARGE_FILE):
         return Objects([_read(path) for path in paths])
     contents, errors = read_whole(paths)
     if errors:

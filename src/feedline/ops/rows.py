@@ -54,7 +54,13 @@ class Rows(Node):
 
     def fetch(self, positions: Positions, turn: int) -> Chunk:
         selection = as_selection(positions)
-        data = tree.map_leaves(lambda column: guarded(column.take(selection), selection), self.data)
+
+        def pick(column: Column) -> Column:
+            if self.count == 1 and isinstance(column, Dense) and not column.array.dtype.hasobject:
+                return Dense(np.broadcast_to(column.array, (len(positions), *column.array.shape[1:])))
+            return guarded(column.take(selection), selection)
+
+        data = tree.map_leaves(pick, self.data)
         tags = make_tags(positions, positions) if self.tags is None else self.tags[selection]
         return Chunk(data, tags, None if self.members is None else self.members.take(selection))
 

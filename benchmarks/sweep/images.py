@@ -1,5 +1,6 @@
 """The sweep's rows for `fl.image`. A peer returns a new array, as Feedline does, and draws with `random`."""
 
+import functools
 import io
 import math
 import random
@@ -13,7 +14,8 @@ from torchvision.transforms import InterpolationMode, v2
 
 import feedline as fl
 from benchmarks import inputs
-from benchmarks.sweep_cases import Case, call, loop, mapped, one_pass, other_ways, repeated
+from benchmarks.sweep import ways
+from benchmarks.sweep.ways import PASSES, Case, call, function_of_elements, repeated
 
 # Batch size, height, width, channels and dtype.
 SHAPES = [
@@ -151,49 +153,42 @@ def functions(height, width, channels, dtype):
         )
 
 
-def mixing_cases(images, shape):
-    count, labels = len(images), np.arange(len(images)) % 10
-    # torchvision blends only floats.
-    planes = torch.from_numpy(images).permute(0, 3, 1, 2)
-    for name, ours, transform, tensor in (
-        ("mixup", lambda x, y: fl.image.mixup(x, y, num_classes=10), v2.MixUp, planes.float()),
-        ("cutmix", lambda x, y: fl.image.cutmix(x, y, num_classes=10), v2.CutMix, planes),
-    ):
-        mix = transform(num_classes=10)
-        peers = {"torchvision": call(lambda pair, mix=mix: mix(*pair), (tensor, torch.tensor(labels)), count)}
-        yield Case(name, shape, "batch", call(lambda x, ours=ours: ours(x, labels), images, count), peers)
-        repeats = max(1, PASS_BYTES // images.nbytes)
-        dataset = fl.Dataset.from_tensors((images, labels)).repeat(repeats).map(ours)
-        yield Case(name, shape, "pipeline", one_pass(dataset, count * repeats), peers)
+def mixing(way, name, images):
+    """torchvision gets its batch in the same process whatever the way, and blends only floats."""
+    count, labels, planes = (
+        len(images),
+        np.arange(len(images)) % 10,
+        torch.from_numpy(images).permute(0, 3, 1, 2),
+    )
+    mix, tensor = (v2.MixUp, planes.float()) if name == "mixup" else (v2.CutMix, planes)
+    theirs, function = mix(num_classes=10), getattr(fl.image, name)
+    peers = {"torchvision": call(lambda pair: theirs(*pair), (tensor, torch.tensor(labels)), count)}
+
+    def ours(images, labels):
+        return function(images, labels, num_classes=10)
+
+    if way == "batch":
+        return call(lambda images: ours(images, labels), images, count), peers
+    repeats = max(1, PASS_BYTES // images.nbytes)
+    dataset = ways.mapped(way, fl.Dataset.from_tensors((images, labels)).repeat(repeats), ours)
+    return ways.one_pass(ways.through(way, dataset), count * repeats), peers
 
 
-def decode_cases():
-    for height, width, mode in FILE_SHAPES:
-        channels, count = len(mode), max(1, 200_000 // (height * width))
-        [pixels] = pictures(1, height, width, channels, np.uint8)
-        flag = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR_RGB, 4: cv2.IMREAD_UNCHANGED}[channels]
-        decoders = {
-            "OpenCV": lambda data, flag=flag: cv2.imdecode(np.frombuffer(data, np.uint8), flag),
-            "Pillow": lambda data: np.asarray(Image.open(io.BytesIO(data))),
-            "torchvision": lambda data: torchvision.io.decode_image(
-                torch.frombuffer(bytearray(data), dtype=torch.uint8)
-            ),
-        }
-
-        def decode(data, channels=channels):
-            return fl.image.decode(data, channels=channels)
-
-        for kind in ("PNG", "WEBP") if mode == "RGBA" else ("JPEG", "PNG"):
-            file = io.BytesIO()
-            Image.fromarray(pixels.squeeze()).save(file, kind, quality=90, compress_level=3)
-            files = np.array([file.getvalue()] * count, object)
-            row = f"decode {kind}", f"{count}×{height}×{width}×{channels}"
-            peers = {name: loop(decoder, files) for name, decoder in decoders.items()}
-            yield Case(*row, "one", call(decode, files[0]), peers)
-            yield Case(*row, "batch", call(decode, files, count), peers)
-            yield Case(*row, "pipeline", mapped(repeated(files, 4), decode, count), peers)
-            if (height, width, mode) == FILE_SHAPES[0]:
-                yield from other_ways(row, repeated(files, 16), decode, count, peers)
+def decoding(way, kind, count, height, width, channels):
+    [pixels], file = pictures(1, height, width, channels, np.uint8), io.BytesIO()
+    Image.fromarray(pixels.squeeze()).save(file, kind, quality=90, compress_level=3)
+    flag = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR_RGB, 4: cv2.IMREAD_UNCHANGED}[channels]
+    decoders = {
+        "OpenCV": lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), flag),
+        "Pillow": lambda data: np.asarray(Image.open(io.BytesIO(data))),
+        "torchvision": lambda data: torchvision.io.decode_image(
+            torch.frombuffer(bytearray(data), dtype=torch.uint8)
+        ).numpy(),
+    }
+    files = np.array([file.getvalue()] * count * (2 if count == 1 else 8), object)
+    return function_of_elements(
+        way, lambda data: fl.image.decode(data, channels=channels), decoders, files, count
+    )
 
 
 def cases():
@@ -204,12 +199,17 @@ def cases():
         shape = f"{'×'.join(map(str, images.shape))} {images.dtype}"
         many = repeated(images, max(1, PASS_BYTES // images.nbytes))
         for name, ours, peers in functions(*form):
-            singly = {peer: call(function, images[0]) for peer, function in peers.items()}
-            batched = {peer: loop(function, images, np.array) for peer, function in peers.items()}
-            yield Case(name, shape, "one", call(ours, images[0]), singly)
-            yield Case(name, shape, "batch", call(ours, images, count), batched)
-            yield Case(name, shape, "pipeline", mapped(many, ours, count), batched)
-            if (count, *form) == SHAPES[0]:
-                yield from other_ways((name, shape), many, ours, count, batched)
-        yield from mixing_cases(images, shape)
-    yield from decode_cases()
+            arguments = {"ours": ours, "peers": peers, "elements": many, "batch_size": count}
+            yield Case(name, shape, functools.partial(function_of_elements, **arguments))
+        for name in ("mixup", "cutmix"):
+            yield Case(name, shape, functools.partial(mixing, name=name, images=images), ("batch", *PASSES))
+    for height, width, mode in FILE_SHAPES:
+        form = {
+            "count": max(1, 200_000 // (height * width)),
+            "height": height,
+            "width": width,
+            "channels": len(mode),
+        }
+        for kind in ("PNG", "WEBP") if mode == "RGBA" else ("JPEG", "PNG"):
+            shape = "×".join(map(str, form.values()))
+            yield Case(f"decode {kind}", shape, functools.partial(decoding, kind=kind, **form))

@@ -1,0 +1,1 @@
+"""Every source, operator and function, through every way in, beside its best peer."""

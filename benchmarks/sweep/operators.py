@@ -1,0 +1,62 @@
+"""The sweep's rows for `Dataset`'s operators: those of the `operators` job, on other elements."""
+
+import functools
+import tempfile
+
+import numpy as np
+
+from benchmarks.jobs import operators
+from benchmarks.sweep import images, sources
+from benchmarks.sweep.ways import PASSES, Case, call, peer_pass, whole_pass
+
+FROM_FILES = {"FixedLengthRecordDataset", "TFRecordDataset", "TextLineDataset"}  # `sources` has these
+# These give no dataset, and those after them work only in their first pass. Building is timed with both.
+ONLY_PLAIN = {"reduce", "get_single_element", "as_numpy_iterator", "save and load"}
+FILLING = {"cache", "cache to a file", "snapshot"}
+MORE = {"batch of 1": lambda b: b.ds.batch(1), "batch of 65,536": lambda b: b.ds.batch(65_536)}
+
+
+def elements():
+    """Each kind, with the ways that it is taken through."""
+    yield "100 scalars", np.arange(100), PASSES
+    yield "100×37×53×1", images.pictures(100, 37, 53, 1, np.uint8), ("pipeline",)
+    yield "60×223×301×4", images.pictures(60, 223, 301, 4, np.uint8), PASSES
+    yield "10×1024×1024×3", images.pictures(10, 1024, 1024, 3, np.uint8), ("pipeline",)
+    texts = [sources.book()[at : at + 100_000 + at] for at in range(100)]
+    yield "100×100 kB strings", np.array(texts, object), ("pipeline",)
+
+
+def running(way, build, array, scratch, is_built_anew):
+    ours, theirs = (bench(array, scratch) for bench in (operators.FeedlineBench, operators.TfBench))
+    makers = (
+        (lambda: whole_pass(way, build(ours), len(array))),
+        (lambda: peer_pass(way, build(theirs), len(array))),
+    )
+    own, other = [
+        call(lambda make: make()(), make, len(array)) if is_built_anew else make() for make in makers
+    ]
+    return own, {"tf.data": other}
+
+
+def cases():
+    with tempfile.TemporaryDirectory() as scratch:
+        for shape, array, ways in elements():
+            builders = (
+                operators.BUILDERS["scalars" if array.ndim == 1 and array.dtype != object else "images"]
+                | MORE
+            )
+            for name, build in builders.items():
+                if name in FROM_FILES | {"list_files"} or (array.dtype == object and name.startswith("map")):
+                    continue
+                arguments = {
+                    "build": build,
+                    "array": array,
+                    "scratch": scratch,
+                    "is_built_anew": name in ONLY_PLAIN | FILLING,
+                }
+                yield Case(
+                    name,
+                    shape,
+                    functools.partial(running, **arguments),
+                    ("pipeline",) if name in ONLY_PLAIN else ways,
+                )
