@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Self, SupportsIndex
 
 from feedline.compiler.bind import Binding, bind
+from feedline.compiler.stages import Stage
 from feedline.core import buffers, ownership
 from feedline.core.chunk import Chunk
 from feedline.core.counters import Meter, current_meter
@@ -233,6 +234,8 @@ class _LargeRows(list[Any]):
 
 def _own_rows(chunk: Chunk, cursor: NodeCursor) -> list[Any]:
     """The elements for the user to keep and edit, last first."""
+    if isinstance(cursor.node, Stage) and cursor.node.hands_over and not cursor.node.only_arranges:
+        return chunk.rows()[::-1]
     if cursor.node.serial or cursor.options.debug or not chunk.has_large_rows:
         return chunk.writable().rows()[::-1]
     return _LargeRows(chunk.rows()[::-1], cursor.session)

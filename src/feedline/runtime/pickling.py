@@ -7,6 +7,7 @@ them. A class that was sent comes back as itself, and an error keeps its type an
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import mmap
 import os
@@ -152,12 +153,8 @@ def _sent_class(number: int) -> type:
 def _user_modules_by_value() -> Iterator[None]:
     with _registering:
         already = cloudpickle.list_registry_pickle_by_value()
-        modules = [
-            module
-            for name, module in sys.modules.copy().items()
-            if type(module) is types.ModuleType and module.__name__ == name and name not in already
-            if is_user_module(name)
-        ]
+        loaded = [module for module in sys.modules.copy().values() if type(module) is types.ModuleType]
+        modules = [module for module in _user_modules(tuple(loaded)) if module.__name__ not in already]
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
@@ -165,6 +162,12 @@ def _user_modules_by_value() -> Iterator[None]:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+@functools.lru_cache(maxsize=1)
+def _user_modules(loaded: tuple[types.ModuleType, ...]) -> set[types.ModuleType]:
+    """With a framework imported there are thousands to look through, in every pass."""
+    return {m for m in loaded if sys.modules.get(m.__name__) is m and is_user_module(m.__name__)}
 
 
 def _mapped(array: np.ndarray[Any, Any]) -> Any:
