@@ -16,6 +16,10 @@ FILLING = {"cache", "cache to a file", "snapshot"}
 MORE = {"batch of 1": lambda b: b.ds.batch(1), "batch of 65,536": lambda b: b.ds.batch(65_536)}
 
 
+# JAX would cut these numbers to 32 bits, which `to_jax` refuses.
+SMALL_RANDOM = {"random": lambda b: b.Dataset.random(seed=0).take(b.n).map(lambda number: number % 1000)}
+
+
 def elements():
     """Each kind, with the ways that it is taken through."""
     yield "100 scalars", np.arange(100), PASSES
@@ -45,6 +49,7 @@ def cases():
                 operators.BUILDERS["scalars" if array.ndim == 1 and array.dtype != object else "images"]
                 | MORE
             )
+            builders |= SMALL_RANDOM if "random" in builders else {}
             for name, build in builders.items():
                 if name in FROM_FILES | {"list_files"} or (array.dtype == object and name.startswith("map")):
                     continue

@@ -15,15 +15,16 @@ from benchmarks import inputs
 from benchmarks.jobs import readers
 from benchmarks.sweep.ways import PASSES, Case, cycled, peer_pass, whole_pass
 
-TINY, LONG, SHORT = "10,000 tiny files", "16×500 kB records", "131,072 records"
+TINY, LONG, SHORT = "10,000 tiny files", "16×500 kB records", "65,536 records"
 # Files, records in each, and bytes in a record.
 LAYOUTS = {
     TINY: (10_000, 1, 64),
+    "200 tiny files": (200, 1, 64),
     LONG: (16, 1, 500_000),
-    "500 records": (1, 500, 64),
-    SHORT: (1, 131_072, 64),
+    "200 records": (1, 200, 64),
+    SHORT: (1, 65_536, 64),
 }
-BATCHES = {"500 records": 1, SHORT: 65_536}
+BATCHES = {"200 records": 1, SHORT: 65_536}
 FEW = 500  # files or samples, for the peers that would take seconds over all
 SOURCES = {
     "text": "TextLineDataset",
@@ -142,4 +143,5 @@ def cases():
         label = f"{shape} by {BATCHES[shape]:,}" if shape in BATCHES else shape
         for ending, name in SOURCES.items():
             if ending != "png" or each == 1:
-                yield Case(name, label, functools.partial(reading, ending=ending, shape=shape), PASSES)
+                ways = ("pipeline",) if shape == TINY else PASSES
+                yield Case(name, label, functools.partial(reading, ending=ending, shape=shape), ways)

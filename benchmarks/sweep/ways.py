@@ -89,6 +89,8 @@ def converter(way):
 
 def peer_pass(way, elements, count):
     """A peer that runs in this process whatever the way: a tf.data dataset, or what gives NumPy values."""
+    if way == "to_tf" and not hasattr(elements, "element_spec"):
+        elements = _from_generator(elements.__iter__)
     if way not in ("to_torch", "to_jax"):
         return one_pass(elements, count)
     convert, values = converter(way), getattr(elements, "as_numpy_iterator", elements.__iter__)
@@ -120,11 +122,19 @@ def looping_peers(way, functions, elements, batch_size, gather=np.array):
     return {name: call(lambda _: sum(1 for _ in start()), None, size * len(batches))}
 
 
-def _in_tf_data(prepare, batches):
+def _from_generator(start):
     import tensorflow as tf
 
-    spec = tf.TensorSpec.from_tensor(tf.constant(prepare(batches[0])))
-    return tf.data.Dataset.from_generator(lambda: map(prepare, batches), output_signature=spec).__iter__
+    def spec_of(values):
+        if isinstance(values, dict):
+            return {name: spec_of(column) for name, column in values.items()}
+        return tf.TensorSpec(None, tf.constant(values).dtype)
+
+    return tf.data.Dataset.from_generator(start, output_signature=spec_of(next(start())))
+
+
+def _in_tf_data(prepare, batches):
+    return _from_generator(lambda: map(prepare, batches)).__iter__
 
 
 def _in_a_data_loader(prepare, batches):

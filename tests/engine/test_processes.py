@@ -332,3 +332,15 @@ def test_one_stage_serves_every_turn_of_a_repeat():
     next(first), next(first)
     resumed.load_state_dict(first.state_dict())
     assert exact(list(resumed)) == exact(expected[2:])
+
+
+def test_a_traceable_function_is_compiled_in_processes_and_takes_no_other_map_along():
+    source = fl.Dataset.range(1000).map(lambda x: x * 2, executor="thread")
+    dataset = source.map(lambda x: x + fl.random.integers(0, 9), 2, executor="process").batch(64)
+    dataset = dataset.with_options(fl.Options(seed=0))
+    in_threads, in_processes = dataset.explain().split("in processes")
+    assert in_threads.count("map(") == in_processes.count("map(") == 1
+    assert "vectorised" in in_processes and "batch(64)" in in_processes
+    batches = list(dataset)
+    dataset.set_epoch(0)
+    assert np.array_equal(*map(np.concatenate, (batches, list(dataset.with_options(fl.Options(debug=True))))))

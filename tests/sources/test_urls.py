@@ -226,3 +226,11 @@ def test_a_server_that_gives_no_sizes_is_refused(web, tmp_path):
     assert "does not give the size" in outcomes(dataset)[0].cause
     with pytest.raises(fl.DataError, match="does not give the size"):
         fl.TextLineDataset(f"{web.url}/a/1.jpg")
+
+
+def test_more_files_are_opened_early_where_they_are_small(web, tmp_path):
+    write_numbered(tmp_path, "text", [1] * 60)
+    dataset = fl.TextLineDataset(f"{web.url}/part-*")
+    vars(web.conduct).update(latency=0.1, most_at_once=0)
+    assert numbers(dataset) == ALL[:60]
+    assert web.conduct.most_at_once > 12  # four files ask for eight things at most

@@ -52,7 +52,8 @@ def read_plain(data: bytes, indices: bool) -> Array | None:
 
 def _chunks(data: bytes) -> tuple[bytes, bytes] | None:
     """The palette and the compressed rows."""
-    view, at, palette, parts, is_past_pixels = memoryview(data), _FIRST_CHUNK, b"", [], False
+    view, at, palette, is_past_pixels = memoryview(data), _FIRST_CHUNK, b"", False
+    parts: list[memoryview] = []
     while at + 12 <= len(data):
         length, name = _CHUNK.unpack_from(data, at)
         start, end = at + 8, at + 8 + length

@@ -15,8 +15,8 @@ from feedline.core.errors import DataError
 from feedline.core.primitive import Params, Primitive
 from feedline.io.batches import Batches, holds_batches, run_on_bytes
 from feedline.io.features import dtype_named
-from feedline.io.files import file_size, is_url, open_file
-from feedline.io.stretches import read_whole
+from feedline.io.files import file_size, is_url
+from feedline.io.stretches import read_one, read_whole
 
 _WORTH_A_KERNEL = 8  # files
 _LARGE_FILE = 1 << 18
@@ -114,7 +114,7 @@ def _run_read_file(column: Column) -> Column:
     paths = [_path(name) for name in column.rows()]
     # A large file is read straight into its `bytes`, which a column would have to be copied to later.
     if len(paths) < _WORTH_A_KERNEL or (not is_url(paths[0]) and file_size(paths[0]) >= _LARGE_FILE):
-        return Objects([_read(path) for path in paths])
+        return Objects([read_one(path) for path in paths])
     contents, errors = read_whole(paths)
     if errors:
         raise errors[min(errors)]
@@ -125,12 +125,6 @@ def _path(name: Any) -> str:
     if not isinstance(name, str | bytes | os.PathLike):
         raise TypeError(f"read_file takes one path or URL, not {type(name).__name__}")
     return os.fsdecode(name)
-
-
-def _read(path: str) -> bytes:
-    # Setting up a buffer takes longer than reading a small file does.
-    with open_file(path) if is_url(path) else open(path, "rb", buffering=0) as file:
-        return file.read()
 
 
 _DECODE_RAW = Primitive("decode_raw", _run_decode_raw, on_rows=_decode_raw_on_rows)

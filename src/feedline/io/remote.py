@@ -151,7 +151,7 @@ class _Server:
 class _WebServer(_Server):
     """fsspec's own HTTP calls take a busy server for a missing file, and a whole file for a range of it."""
 
-    largest_piece, pieces_in_file = 1 << 21, 16
+    largest_piece, pieces_in_file = 1 << 21, 8
 
     def __init__(self, url: str, filesystem: Any, name: str) -> None:
         super().__init__(url, filesystem, name)

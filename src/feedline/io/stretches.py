@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from feedline.core import buffers
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
-from feedline.io.files import is_url, read_into
+from feedline.io.files import is_url, open_file, read_into
 from feedline.io.window import LARGEST_RECORD
 
 Integers = NDArray[np.int64]
@@ -56,6 +56,13 @@ def read_whole(paths: Sequence[str]) -> tuple[Bytes, Errors]:
     return Bytes.pack([b"" if isinstance(data, Exception) else data for data in contents]), errors
 
 
+def read_one(path: str) -> bytes:
+    if not is_url(path):
+        return _read_local(path, 0, None)
+    with open_file(path) as file:
+        return file.read()
+
+
 def _local_names(paths: Sequence[str]) -> tuple[NDArray[np.uint8], Integers] | None:
     """The names as the kernels take them and where each starts, if all are local."""
     joined = "\0".join([*paths, ""])
@@ -82,11 +89,12 @@ def _read_each(requests: Sequence[tuple[str, int, int | None]]) -> list[bytes | 
 
 
 def _read_local(path: str, start: int, stop: int | None) -> bytes:
-    with open(path, "rb") as file:
+    # Setting up a buffer takes longer than reading a small file does.
+    with open(path, "rb", buffering=0) as file:
         if stop is None:
             if (size := os.fstat(file.fileno()).st_size) > LARGEST_RECORD:
                 raise DataError(f"the file has {size:,} bytes, and the limit for one element is 2 GiB")
-            return file.read()
+            return file.readall()
         file.seek(start)
         data = bytearray(stop - start)
         if read_into(file, memoryview(data)) < len(data):

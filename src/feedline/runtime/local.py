@@ -84,7 +84,9 @@ class LocalPool:
         return memo.through(chunk, compute), cpu
 
     def _compute(self, chunk: Chunk, turn: int) -> tuple[Chunk, float | None]:
-        if self._placement.in_processes and (done := self._run_in_process(chunk, turn)) is not None:
+        # `explain` runs a plan in debug mode, and needs its functions traced in this process.
+        is_away = self._placement.in_processes and not self._session.options.debug
+        if is_away and (done := self._run_in_process(chunk, turn)) is not None:
             return done
         work, tuner = self._work, self._tuner
         if self._may_move and not self._placement.staying and tuner.cores_used > 0.2:

@@ -27,6 +27,8 @@ from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
 
 FILES_AHEAD = 4
+# Each file on a server starts with a wait, so where they are small, as many are open as hold so many bytes.
+_MOST_URLS_AHEAD, _BYTES_AHEAD = 32, 1 << 27
 _SMALL_FILE = 1 << 16  # bytes of records
 _JOINED_FILES, _JOINED_BYTES = 1024, 1 << 20
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
@@ -88,6 +90,7 @@ class FileSource(Node):
     def stream(self, run: Run) -> Iterator[Chunk]:
         number, place = run.mark or (0, START)
         position, following, are_small = run.start, number, False
+        ahead, largest = FILES_AHEAD, 1
         opened: deque[Cursor] = deque()
         while number < len(self.paths):
             if are_small and (blocks := self._small_files(number, run.want)):
@@ -96,7 +99,7 @@ class FileSource(Node):
                 position += len(joined)
                 number = following = number + len(blocks)
                 continue
-            while following < min(len(self.paths), number + (FILES_AHEAD if self.read_ahead else 1)):
+            while following < min(len(self.paths), number + (ahead if self.read_ahead else 1)):
                 file = self.one_file(self.paths[following])
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
                 following, place = following + 1, START
@@ -107,6 +110,9 @@ class FileSource(Node):
                 yield chunk.with_mark((number, (source.position - len(chunk), chunk.mark)))
             source.close()
             number, are_small = number + 1, not self.read_ahead and size < _SMALL_FILE
+            if self.waits_on_io:
+                largest = max(largest, size)
+                ahead = max(FILES_AHEAD, min(_BYTES_AHEAD // largest, ahead + 1, _MOST_URLS_AHEAD))
 
     def _small_files(self, first: int, wanted: int) -> list[Block]:
         """The one block of each of the next files, for as long as they are small and sound.
