@@ -61,7 +61,7 @@ class DatasetIterator:
             self._count_governed_pass()
 
     @property
-    def waited(self) -> float:
+    def _waited(self) -> float:
         """Seconds inside `next`."""
         return self._refilling + self.meter.copying
 
@@ -106,7 +106,7 @@ class DatasetIterator:
         ]
         skipped = sum(counters.skipped for counters in list(self.meter.counters.values()))
         elements = self._place[0] - len(self._rows)
-        return {"elements": elements, "waited": self.waited, "skipped": skipped, "stages": stages}
+        return {"elements": elements, "waited": self._waited, "skipped": skipped, "stages": stages}
 
     def close(self) -> None:
         """Stops the workers and closes the files. It also happens when the iterator ends or is dropped."""
@@ -165,7 +165,7 @@ class DatasetIterator:
         self._place = cursor.place()
         if self._may_be_peek and cursor.position > _PEEK:
             self._count_governed_pass()
-        if self.waited > self._advice_due and self.counts_as_pass:
+        if self._waited > self._advice_due and self.counts_as_pass:
             self._advise()
         return rows
 
@@ -199,14 +199,14 @@ class DatasetIterator:
 
     def _advise(self) -> None:
         """Says once that an unproved function, running serially, is what the consumer waits for."""
-        self._advice_due = 2 * self.waited
+        self._advice_due = 2 * self._waited
         elapsed = time.perf_counter() - self._opened_at
         for node in self.binding.node.walk():
             if not isinstance(node, Map | Interleave) or not node.has_effects:
                 continue
             if node.reads_ahead or self.options.debug or "advised" in node.notes:
                 continue
-            if min(self.meter.of(node).wall, self.waited) > 0.3 * elapsed:
+            if min(self.meter.of(node).wall, self._waited) > 0.3 * elapsed:
                 node.notes["advised"] = True
                 _log.warning(
                     "The input waits for %s, which runs on one element at a time because %s. If its calls do "
