@@ -113,3 +113,13 @@ def test_a_first_element_that_columns_cannot_do_is_still_delivered():
     images = np.full((3, 300, 300), 300.0)
     dataset = fl.Dataset.from_tensor_slices(images).map(lambda x: x.astype(np.uint8)).autotune()
     assert exact(list(dataset)) == exact([image.astype(np.uint8) for image in images])
+
+
+def test_workers_in_processes_keep_no_results_of_their_own():
+    def prepare(image):
+        return fl.image.random_flip(fl.image.gaussian_blur(image, 11, 2.0))
+
+    images = fl.Dataset.from_tensor_slices(np.zeros((8, 64, 64, 3), np.uint8))
+    for executor, is_kept in ("thread", True), ("process", False):
+        plan = images.map(prepare, executor=executor).autotune(cache=True).explain()
+        assert ("kept between passes" in plan) == is_kept

@@ -1,6 +1,7 @@
 """What a dropped dataset leaves behind. The garbage collector cannot see the size of shared memory."""
 
 import gc
+import itertools
 import time
 import tracemalloc
 
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 import feedline as fl
+from feedline.core import buffers
 
 
 def test_a_dataset_built_anew_for_each_epoch_leaves_no_shared_memory_behind():
@@ -61,3 +63,31 @@ def test_large_elements_are_the_users_own(arrange, pause):
             time.sleep(pause)
         assert not any(map(np.any, held))
     assert np.array_equal(images, original)
+
+
+@pytest.mark.parametrize("failing_copy", [1, 2, 3])
+def test_an_interrupt_in_the_copy_of_a_large_element_loses_nothing(monkeypatch, failing_copy):
+    images, copy, calls = np.arange(40)[:, None].repeat(10_000, 1), buffers.copy, itertools.count(1)
+
+    def interrupted(array):
+        if next(calls) == failing_copy:
+            raise KeyboardInterrupt
+        return copy(array)
+
+    monkeypatch.setattr(buffers, "copy", interrupted)
+    elements, seen = iter(fl.Dataset.from_tensor_slices(images)), []
+    with pytest.raises(KeyboardInterrupt):
+        while True:
+            seen.append(next(elements)[0])
+    assert elements.stats()["elements"] == len(seen)
+    assert seen + [row[0] for row in elements] == list(range(40))
+
+
+def test_ragged_rows_of_results_that_were_joined_are_writable():
+    records = [fl.io.encode_example({"x": np.arange(1 + row % 5)}) for row in range(300)]
+    features = {"x": fl.io.VarLenFeature(np.int64)}
+    dataset = fl.Dataset.from_tensor_slices(records).map(lambda r: fl.io.parse_example(r, features), 2)
+    for _ in range(2):
+        for number, row in enumerate(dataset):
+            assert row["x"].flags.writeable
+            time.sleep(0.02 * (number < 12))

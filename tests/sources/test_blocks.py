@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import tarfile
+import threading
 
 import numpy as np
 import pyarrow.parquet
@@ -119,3 +121,11 @@ def test_editing_a_batch_of_parquet_rows_changes_no_other(tmp_path, arrange, siz
         seen += batch["a"].tolist()
         batch["a"][...] = batch["b"][...] = -1
     assert sorted(seen) == sorted([*range(1000)] * 2)
+
+
+def test_a_pipe_after_a_small_file_is_read_once(tmp_path):
+    (tmp_path / "small").write_text("first\n")
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_text, args=("line\n" * 100_000,), daemon=True).start()
+    dataset = fl.TextLineDataset([tmp_path / "small", tmp_path / "pipe"], compression_type="")
+    assert list(dataset) == [b"first"] + [b"line"] * 100_000

@@ -230,7 +230,7 @@ def test_a_server_that_gives_no_sizes_is_refused(web, tmp_path):
 
 def test_more_files_are_opened_early_where_they_are_small(web, tmp_path):
     write_numbered(tmp_path, "text", [1] * 60)
-    dataset = fl.TextLineDataset(f"{web.url}/part-*")
+    dataset = fl.TextLineDataset(f"{web.url}/part-*").with_options(fl.Options(memory_budget=4 << 30))
     vars(web.conduct).update(latency=0.1, most_at_once=0)
     assert numbers(dataset) == ALL[:60]
     assert web.conduct.most_at_once > 12  # four files ask for eight things at most

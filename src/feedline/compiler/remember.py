@@ -35,7 +35,8 @@ def remember_costly_work(root: Node, budget: int, first_row: FirstRow) -> Node:
             return None
         is_first = node.input.number not in marked
         if not _runs_per_element(node, first_row):
-            return node.changed(memo_budget=share if is_first else 0)
+            # In processes, each worker would fill a whole share, and lose it with the pass.
+            return node.changed(memo_budget=share if is_first and node.executor != "process" else 0)
         return node.changed(memo=_memo_of(node, share // (1 if is_first else len(marked))))
 
     return rewrite(root, mark)

@@ -60,7 +60,7 @@ def copy(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def copy_into(result: NDArray[Any], array: NDArray[Any]) -> None:
-    if array.nbytes < _WORTH_SHARING or (spread := current_spread.get()) is None:
+    if array.nbytes < _WORTH_SHARING or (spread := current_spread.get()) is None or spread.cores == 1:
         result[...] = array
         return
     # More shares than cores, so that a thread that starts late or runs slowly does fewer.

@@ -59,10 +59,8 @@ class CsvFormat:
     def usual_header(self, first: Spans) -> Header | None:
         """The header, if a file's first row is the first file's header again."""
         [row], end = first.records.take(slice(1)).rows(), first.base + int(first.records.stops[0])
-        if self.names is not None or self.skip_rows:
-            return None
         with contextlib.suppress(UnicodeDecodeError):
-            if tuple(self._cells(row.decode())) == self.first_header:
+            if _as_names(self._cells(row.decode())) == self.first_header:
                 return Header(self.first_header, end)
         return None
 
@@ -79,14 +77,13 @@ class CsvFormat:
         if self.names is not None:
             return Header(self.names, int(places[skipped, 0]))
         lines, number = rows.rows(), skipped
-        if self.skip_rows is None and tuple(self._cells(_text(lines[0]))) != self.first_header:
+        if self.skip_rows is None and _as_names(self._cells(_text(lines[0]))) != self.first_header:
             number = csv_layout.header_row([self._cells(_text(line)) for line in lines])
         try:
             cells = self._cells(lines[number].decode())
         except UnicodeDecodeError:
             raise DataError(NOT_UTF8) from None
-        names = tuple(name or f"column_{at}" for at, name in enumerate(cells))
-        return Header(names, int(places[number, 1]))
+        return Header(_as_names(cells), int(places[number, 1]))
 
     def check(self, names: Sequence[str]) -> None:
         tables.check_columns(
@@ -278,6 +275,10 @@ class CsvFormat:
             with contextlib.suppress(pa.ArrowInvalid):
                 return choices.field(name, pc.if_else(is_gap, None, trimmed).cast(pa.uint64()))
         return choices.field(name, texts)
+
+
+def _as_names(cells: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name or f"column_{at}" for at, name in enumerate(cells))
 
 
 def _parsed_type(field: Field) -> Any:

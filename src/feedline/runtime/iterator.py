@@ -74,7 +74,7 @@ class DatasetIterator:
         except IndexError:
             row = self._end
         if row is self._end:
-            row = self._refill()
+            row = self._next_after_refill()
         if type(row) is Failure:
             raise row.explained()
         return row
@@ -125,28 +125,33 @@ class DatasetIterator:
     def _description(self) -> list[str]:
         return checkpoint.describe(self.root, self.options)
 
-    def _refill(self) -> Any:
+    def _next_after_refill(self) -> Any:
         with self._lock:
-            if self._rows:  # another thread was here first
-                return self._rows.pop()
-            start, token = time.perf_counter(), current_meter.set(self.meter)
-            try:
-                rows = [] if self._finished else self._pull()
-            except Cancelled:
-                rows = []
-            except BaseException:
-                # The cursors may be anywhere. If the user goes on, they are opened again at the last element.
-                self._close_cursor()
-                raise
-            finally:
-                current_meter.reset(token)
-                self._refilling += time.perf_counter() - start
-            if not rows:
-                self.close()
-                raise StopIteration
-            row = rows.pop()
-            self._rows = rows
-            return row
+            while True:
+                if not self._rows:  # or else another thread was here first
+                    self._refill()
+                try:
+                    return self._rows.pop()
+                except IndexError:  # other threads take rows without the lock
+                    continue
+
+    def _refill(self) -> None:
+        start, token = time.perf_counter(), current_meter.set(self.meter)
+        try:
+            rows = [] if self._finished else self._pull()
+        except Cancelled:
+            rows = []
+        except BaseException:
+            # The cursors may be anywhere. If the user goes on, they are opened again at the last element.
+            self._close_cursor()
+            raise
+        finally:
+            current_meter.reset(token)
+            self._refilling += time.perf_counter() - start
+        if not rows:
+            self.close()
+            raise StopIteration
+        self._rows = rows
 
     def _pull(self) -> list[Any]:
         if self._filling and all(node.settled() for node in self._filling):
@@ -221,12 +226,16 @@ class _LargeRows(list[Any]):
 
     def __init__(self, rows: list[Any], session: Session) -> None:
         super().__init__(rows)
-        self._session = session
+        self._session, self._lock = session, threading.Lock()
 
     def pop(self, index: SupportsIndex = -1) -> Any:
         start, token = time.perf_counter(), current_spread.set(self._session)
         try:
-            return ownership.writable(super().pop(index))
+            # The row stays until its copy is made, so that an interrupt meanwhile loses nothing.
+            with self._lock:
+                row = ownership.writable(self[index])
+                del self[index]
+            return row
         finally:
             current_spread.reset(token)
             self._session.meter.copying += time.perf_counter() - start

@@ -14,9 +14,12 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from feedline.compiler.stages import Stage
-from feedline.core import compiling
+from feedline.core import compiling, tree
 from feedline.core.chunk import Chunk, concatenate
+from feedline.core.columns import Column, Dense, Objects
 from feedline.core.counters import current_meter
 from feedline.core.node import Cursor, Run, pull_groups
 from feedline.core.options import AUTOTUNE
@@ -31,7 +34,8 @@ _INLINE_SECONDS = 0.01
 _SMALL_CHUNK_BYTES = 1 << 14
 # The rows of one task are downloaded together, so a task has to outlast a round trip to get more than one.
 _REMOTE_TASK_SECONDS = 0.2
-_IDLE_CONSUMER_SECONDS = 0.03e-9  # for a byte: about a quarter of what a copy takes
+# A consumer is idle if it takes less than dropping a row does, plus about a quarter of what a copy would.
+_IDLE_ROW_SECONDS, _IDLE_BYTE_SECONDS = 50e-6, 0.03e-9
 _ROOMY_BYTES = 256 << 20  # of memory budget for each core
 
 
@@ -55,6 +59,7 @@ class _Learned:
 
     tuner: Tuner
     is_heavy: bool | None = None
+    arranges_memory: bool = False  # with a budget that has room for larger chunks
 
 
 class Window:
@@ -149,7 +154,9 @@ class Window:
         end = time.perf_counter()
         self._work_seconds += end - start
         if events == compiling.events():
-            self._tuner.saw_task(len(result), result.nbytes, start, end, time.thread_time() - cpu)
+            self._tuner.saw_task(
+                len(result), self._weight(result, result.nbytes), start, end, time.thread_time() - cpu
+            )
         self._counters.executor = "the calling thread"
         return result
 
@@ -175,7 +182,9 @@ class Window:
         assert first.result is not None
         if first.deferred:
             return self._finish(self._stage.work.apply(first.result, self._turn))
-        return concatenate([task.result for task in tasks if task.result is not None])
+        if len(tasks) == 1:
+            return first.result
+        return self._finish(concatenate([task.result for task in tasks if task.result is not None]))
 
     def _wait(self) -> None:
         start = time.perf_counter()
@@ -331,10 +340,17 @@ class Window:
         if not self._stage.hands_over:
             return result
         # Copying ahead gains nothing unless the consumer has other work meanwhile, and loses the CPU's cache.
-        may_leave = self._stage.only_arranges and result.has_large_rows
-        if may_leave and self._tuner.consumer_seconds * len(result) < result.nbytes * _IDLE_CONSUMER_SECONDS:
-            return result
+        if self._stage.only_arranges and result.has_large_rows:
+            busy = (self._tuner.consumer_seconds - _IDLE_ROW_SECONDS) * len(result)
+            if busy < result.nbytes * _IDLE_BYTE_SECONDS:
+                return result
         return result.writable()
+
+    def _weight(self, result: Chunk, size: int) -> int:
+        """Arranging data in memory takes little but a chunk's fixed cost, and least where it gives views."""
+        if not self._learned.arranges_memory or not result.has_large_rows:
+            return size
+        return size // (4 if all(map(_is_shared, tree.leaves(result.data))) else 2)
 
     def _complete(self, task: _Task, given: Chunk, start: float, cpu: float, is_clean: bool) -> None:
         result, end = task.result, time.perf_counter()
@@ -352,7 +368,7 @@ class Window:
             if result is not None and is_clean and not task.deferred:
                 tuner, counters = self._tuner, self._counters
                 held = size + task.given_bytes * (not self._stage.only_arranges and result is not given)
-                tuner.saw_task(len(result), held, start, end, cpu)
+                tuner.saw_task(len(result), self._weight(result, held), start, end, cpu)
                 self._has_room.notify()
                 counters.workers, counters.chunk_rows = self._pool.workers, tuner.rows
                 counters.executor, counters.holds_gil = self._pool.name, self._pool.holds_gil
@@ -374,6 +390,13 @@ class Window:
 
 def _is_small(task: _Task) -> bool:
     return task.done and task.result is not None and not task.deferred and task.size <= _SMALL_CHUNK_BYTES
+
+
+def _is_shared(column: Column) -> bool:
+    values = (
+        [column.array] if isinstance(column, Dense) else column.values if isinstance(column, Objects) else []
+    )
+    return bool(values) and isinstance(values[0], np.ndarray) and not values[0].flags.writeable
 
 
 def _learned(stage: Stage, session: Session) -> _Learned:
@@ -399,9 +422,10 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         # A slow consumer would otherwise get single rows from a mere reader, and hand single rows on.
         tuner.free_seconds = 0.0005 * (stage.pure and not work.steps)
         is_roomy = session.memory_budget >= _ROOMY_BYTES * session.cores
-        if is_roomy and stage.only_arranges and not any(node.files for node in stage.input.walk()):
-            tuner.task_bytes *= 4  # these are mostly views, so the fixed cost of a chunk is all there is
         if not work.steps or stage.pool or not is_roomy:
             tuner.long_run_factor = 1
         learned = stage.notes[key] = _Learned(tuner)
+        learned.arranges_memory = (
+            is_roomy and stage.only_arranges and not any(node.files for node in stage.input.walk())
+        )
     return learned

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import stat
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -112,7 +113,9 @@ class FileSource(Node):
             number, are_small = number + 1, not self.read_ahead and size < _SMALL_FILE
             if self.waits_on_io:
                 largest = max(largest, size)
-                ahead = max(FILES_AHEAD, min(_BYTES_AHEAD // largest, ahead + 1, _MOST_URLS_AHEAD))
+                # The next files may turn out to be large, and then each holds up to half of those bytes.
+                most = min(_BYTES_AHEAD // largest, run.memory_budget // _BYTES_AHEAD, _MOST_URLS_AHEAD)
+                ahead = max(FILES_AHEAD, min(most, ahead + 1))
 
     def _small_files(self, first: int, wanted: int) -> list[Block]:
         """The one block of each of the next files, for as long as they are small and sound.
@@ -123,6 +126,8 @@ class FileSource(Node):
         size = 0
         for path in self.paths[first : first + _JOINED_FILES]:
             try:
+                if not _can_be_read_again(path):
+                    break
                 [block] = itertools.islice(self.read(path, None), 2)
             except (ValueError, OSError):  # its own cursor will find out why
                 break
@@ -161,6 +166,12 @@ class _File(Node):
                 yield with_errors(chunk, block.errors, self.source)
         except (DataError, OSError) as error:
             yield Chunk.of_failure(Failure(error, str(self.source), origin + record, lost_tail=True))
+
+
+def _can_be_read_again(path: str) -> bool:
+    """At little cost. A pipe cannot at all."""
+    status = None if is_url(path) else os.stat(path)
+    return status is not None and stat.S_ISREG(status.st_mode) and status.st_size < _JOINED_BYTES
 
 
 def _memory_of(block: Block) -> int:

@@ -98,7 +98,8 @@ class CsvRows(LineSource):
         return headers[path]
 
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
-        if not offset:  # most files need not be opened twice
+        # Most files need not be opened twice.
+        if not offset and self.form.names is None and not self.form.skip_rows:
             blocks = super().cut(path, 0)
             if (first := next(blocks, None)) is None:
                 return
