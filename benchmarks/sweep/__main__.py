@@ -13,25 +13,22 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.harness import units
 from benchmarks.sweep.large_file import large_file
 from benchmarks.sweep.rows import GROUPS, rows_through
 from benchmarks.sweep.ways import WAYS
 
 
-def sweep(ways, words):
+def sweep(ways, patterns, every_shape):
     started, rows = time.perf_counter(), []
     for way in ways:
         # In a process of its own: once JAX or Ray has run, large allocations are slow for everyone.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows += process.submit(rows_through, way, words).result()
+            rows += process.submit(rows_through, way, patterns, every_shape).result()
     print(f"{'speed-up':>8}  {'':10}{'name':28}{'input':26}{'way':10}{'Feedline':>10}{'peer':>10}")
-    for ratio, ours, peer, theirs, group, name, shape, way in sorted(rows):
-        times = f"{units.duration(ours):>10}{units.duration(theirs):>10}"
-        print(f"{ratio:8.2f}  {group:10}{name:28}{shape:26}{way:10}{times}  {peer}")
+    print(*sorted(rows), sep="\n")
     for way in ways:
         for group in GROUPS:
-            if ratios := [row[0] for row in rows if (row[4], row[-1]) == (group, way)]:
+            if ratios := [row.speedup for row in rows if (row.group, row.way) == (group, way)]:
                 slower, middle = sum(ratio < 1 for ratio in ratios), statistics.median(ratios)
                 print(f"{way}, {group}: {slower} of {len(ratios)} slower, median speed-up {middle:.2f}")
     print(f"{time.perf_counter() - started:.0f} s")
@@ -39,8 +36,11 @@ def sweep(ways, words):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("words", nargs="*")
+    parser.add_argument("patterns", nargs="*")
     parser.add_argument("--way", action="append", choices=WAYS)
+    parser.add_argument("--every-shape", action="store_true", help="also through adapters and workers")
     parser.add_argument("--large-file", action="store_true")
     arguments = parser.parse_args()
-    large_file() if arguments.large_file else sweep(arguments.way or WAYS, arguments.words)
+    large_file() if arguments.large_file else sweep(
+        arguments.way or WAYS, arguments.patterns, arguments.every_shape
+    )

@@ -20,6 +20,9 @@ MORE = {"batch of 1": lambda b: b.ds.batch(1), "batch of 65,536": lambda b: b.ds
 SMALL_RANDOM = {"random": lambda b: b.Dataset.random(seed=0).take(b.n).map(lambda number: number % 1000)}
 
 
+scratch = functools.cache(tempfile.TemporaryDirectory)
+
+
 def elements():
     """Each kind, with the ways that it is taken through."""
     yield "100 scalars", np.arange(100), PASSES
@@ -30,8 +33,8 @@ def elements():
     yield "100×100 kB strings", np.array(texts, object), ("pipeline",)
 
 
-def running(way, build, array, scratch, is_built_anew):
-    ours, theirs = (bench(array, scratch) for bench in (operators.FeedlineBench, operators.TfBench))
+def running(way, build, array, is_built_anew):
+    ours, theirs = (bench(array, scratch().name) for bench in (operators.FeedlineBench, operators.TfBench))
     makers = (
         (lambda: whole_pass(way, build(ours), len(array))),
         (lambda: peer_pass(way, build(theirs), len(array))),
@@ -43,25 +46,22 @@ def running(way, build, array, scratch, is_built_anew):
 
 
 def cases():
-    with tempfile.TemporaryDirectory() as scratch:
-        for shape, array, ways in elements():
-            builders = (
-                operators.BUILDERS["scalars" if array.ndim == 1 and array.dtype != object else "images"]
-                | MORE
+    for shape, array, ways in elements():
+        builders = (
+            operators.BUILDERS["scalars" if array.ndim == 1 and array.dtype != object else "images"] | MORE
+        )
+        builders |= SMALL_RANDOM if "random" in builders else {}
+        for name, build in builders.items():
+            if name in FROM_FILES | {"list_files"} or (array.dtype == object and name.startswith("map")):
+                continue
+            arguments = {
+                "build": build,
+                "array": array,
+                "is_built_anew": name in ONLY_PLAIN | FILLING,
+            }
+            yield Case(
+                name,
+                shape,
+                functools.partial(running, **arguments),
+                ("pipeline",) if name in ONLY_PLAIN else ways,
             )
-            builders |= SMALL_RANDOM if "random" in builders else {}
-            for name, build in builders.items():
-                if name in FROM_FILES | {"list_files"} or (array.dtype == object and name.startswith("map")):
-                    continue
-                arguments = {
-                    "build": build,
-                    "array": array,
-                    "scratch": scratch,
-                    "is_built_anew": name in ONLY_PLAIN | FILLING,
-                }
-                yield Case(
-                    name,
-                    shape,
-                    functools.partial(running, **arguments),
-                    ("pipeline",) if name in ONLY_PLAIN else ways,
-                )

@@ -17,7 +17,7 @@ PASSES = "pipeline", *ADAPTERS, "processes", "service"
 WAYS = "one", "batch", *PASSES
 # A peer's loop over more elements than this only leaves the CPU's cache.
 MOST_PEER_ELEMENTS = 256
-PEER_PASS_SECONDS = 0.02
+PEER_PASS_SECONDS, MOST_PEER_BATCHES = 0.02, 32
 
 
 class Case(NamedTuple):
@@ -111,6 +111,7 @@ def looping_peers(way, functions, elements, batch_size, gather=np.array):
     function, started = functions[name], time.perf_counter()
     loops[name]()
     wanted = max(2, round(PEER_PASS_SECONDS / (time.perf_counter() - started)))
+    wanted = min(wanted, MOST_PEER_BATCHES)
     batches = [elements[start : start + size] for start in range(0, len(elements) - size + 1, size)][:wanted]
 
     def prepare(batch):
@@ -156,7 +157,12 @@ def _in_ray_tasks(prepare, batches):
         assert ray.is_initialized(), "Ray must not start a cluster by itself"
         return ray.remote(num_cpus=0)(prepare)
 
-    return lambda: map(ray.get, [task().remote(batch) for batch in batches])
+    def start():
+        # Two at a time, or Ray would start a worker for each.
+        for first in range(0, len(batches), 2):
+            yield from ray.get([task().remote(batch) for batch in batches[first : first + 2]])
+
+    return start
 
 
 def function_of_elements(way, ours, peers, elements, batch_size, gather=np.array):
