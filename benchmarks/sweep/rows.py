@@ -27,7 +27,8 @@ class Row(NamedTuple):
 
     def __str__(self):
         times = f"{units.duration(self.ours):>10}{units.duration(self.theirs):>10}"
-        return f"{self.speedup:8.2f}  {self.group:10}{self.name:28}{self.shape:26}{self.way:10}{times}  {self.peer}"
+        names = f"{self.group:10}{self.name:28}{self.shape:26}{self.way:10}"
+        return f"{self.speedup:8.2f}  {names}{times}  {self.peer}"
 
 
 def cases_for(way, group, every_shape):
