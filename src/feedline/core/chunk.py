@@ -22,7 +22,7 @@ KEY, ORIGIN = 0, 1
 # A JSON value from which an operator can start again near this chunk. See `Resume` in node.py.
 Mark = Any
 
-_LARGE_ROW = 1 << 15  # bytes
+LARGE_ROW = 1 << 15  # bytes
 
 
 @dataclass(slots=True, eq=False)
@@ -113,7 +113,7 @@ class Chunk:
     @property
     def has_large_rows(self) -> bool:
         """Whether a call for each row costs little beside a copy of it."""
-        return self.nbytes >= _LARGE_ROW * len(self)
+        return self.nbytes >= LARGE_ROW * len(self)
 
     def writable(self) -> Chunk:
         """The same elements, sharing memory with nothing else."""

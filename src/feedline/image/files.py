@@ -43,7 +43,7 @@ def opened(column: Column, options: Decoding) -> Iterator[tuple[Array, Pictures]
     if is_ours.any():
         yield np.flatnonzero(is_ours), _Jpegs(files.values, table[is_ours], options.channels or 3)
     if not is_ours.all():
-        yield from _through_pillow(files, table, np.flatnonzero(~is_ours), options)
+        yield from _one_by_one(files, table, np.flatnonzero(~is_ours), options)
 
 
 def plain_jpegs(data: list[bytes], options: Decoding) -> list[int]:
@@ -80,9 +80,7 @@ def _raise_fault(status: int) -> None:
         raise DataError(_FAULTS[status])
 
 
-def _through_pillow(
-    files: Bytes, table: Array, rows: Array, options: Decoding
-) -> Iterator[tuple[Array, Arrays]]:
+def _one_by_one(files: Bytes, table: Array, rows: Array, options: Decoding) -> Iterator[tuple[Array, Arrays]]:
     # libjpeg would fill what a scan lacks with grey, and only warn.
     checkable = table[rows[table[rows, headers.STATUS] <= headers.CHECKABLE]]
     if len(checkable):

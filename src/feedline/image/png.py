@@ -26,15 +26,16 @@ _TEXTS_THAT_TURN = b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp"
 
 def read_plain(data: bytes, indices: bool) -> Array | None:
     """Grey, RGB or RGBA pixels, or with `indices` the values of a grey or palette file."""
-    if not data.startswith(_START) or (chunks := _chunks(data)) is None:
+    if not data.startswith(_START) or len(data) < len(_START) + _HEADER.size:
         return None
     width, height, depth, colours, *methods = _HEADER.unpack_from(data, len(_START))
-    channels, (palette, packed) = _CHANNELS.get(colours), chunks
+    channels = _CHANNELS.get(colours)
     if not channels or depth != 8 or any(methods) or not 0 < height * width <= checks.MOST_PIXELS:
         return None
-    if (indices and channels > 1) or (
-        colours == _PALETTE and (not 0 < len(palette) <= 768 or len(palette) % 3)
-    ):
+    if (indices and channels > 1) or (chunks := _chunks(data)) is None:
+        return None
+    palette, packed = chunks
+    if colours == _PALETTE and (not 0 < len(palette) <= 768 or len(palette) % 3):
         return None
     size, inflater = height * (width * channels + 1), zlib_ng.decompressobj()
     try:

@@ -151,7 +151,7 @@ def _arrow_array(texts: Bytes, kind: Any, as_str: bool = False) -> Any:
     if not json_values.copy_values(texts.values, texts.starts, texts.stops, spelling, data, offsets):
         raise ValueError
     parts = [present, pa.py_buffer(offsets), pa.py_buffer(data)]
-    if spelling == json_values.TEXT and size < 2**31 and as_str:
+    if as_str and size < 2**31:
         parts[1] = pa.py_buffer(offsets.astype(np.int32))
         return pa.Array.from_buffers(kind, len(texts), parts)
     # The cast checks that text is UTF-8, and that numbers are well formed and fit.

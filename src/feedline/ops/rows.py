@@ -7,13 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from feedline.core import ownership, tree
-from feedline.core.chunk import Chunk, Tags, make_tags
+from feedline.core.chunk import LARGE_ROW, Chunk, Tags, make_tags
 from feedline.core.columns import Column, Dense, Objects, Ragged, Selection, read_only
 from feedline.core.digest import digest_of_sample
 from feedline.core.node import Length, Node, Positions, Resume, node_class
 
 _READ_BYTES = 8 << 20
-_LARGE_ROW = 1 << 15
 
 
 @node_class
@@ -74,7 +73,7 @@ def by_reference(chunk: Chunk) -> Chunk:
     """The same elements, in a form that joining and reordering do not copy if they are large."""
 
     def loosen(column: Column) -> Column:
-        is_large = isinstance(column, Dense) and column.array[:1].nbytes >= _LARGE_ROW
+        is_large = isinstance(column, Dense) and column.array[:1].nbytes >= LARGE_ROW
         return Objects(column.rows()) if is_large else column
 
     return chunk if chunk.failed else chunk.with_data(tree.map_leaves(loosen, chunk.data))

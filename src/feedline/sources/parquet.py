@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.core import tree
-from feedline.core.columns import Column, Dense
 from feedline.core.errors import DataError
 from feedline.core.node import Node, Positions, Run, node_class
 from feedline.core.options import Options
@@ -98,7 +97,7 @@ class ParquetRows(IndexedFileSource):
             else:
                 # A piece may be a view of a row group that is kept.
                 for block in self._blocks(pa.Table.from_batches(alike)):
-                    yield block._replace(data=tree.map_leaves(_read_only, block.data))
+                    yield block._replace(data=tree.map_leaves(guarded, block.data))
 
     def _take(self, file: int, records: Positions) -> Iterator[Any]:
         """Arrow batches of these rows, and an error for each row that cannot be read."""
@@ -119,10 +118,6 @@ class ParquetRows(IndexedFileSource):
         with parquet.open_parquet(path, self.fields, slice(group, group + 1)) as file:
             batches = list(parquet.read_group(file, group, [each.name for each in self.fields]))
             return pa.concat_batches(batches)
-
-
-def _read_only(column: Column) -> Column:
-    return column if isinstance(column, Dense) and column.array.dtype.hasobject else guarded(column)
 
 
 class _DecodedGroups:
