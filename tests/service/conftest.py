@@ -4,7 +4,7 @@ import tempfile
 import pytest
 from service.clusters import Cluster
 
-from feedline.service import fleet
+from feedline.service import fleet, pointers
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +14,13 @@ def ray_environment(tmp_path_factory):
         patch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path_factory.mktemp("ray") / "token"))
         patch.setenv("RAY_TMPDIR", folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def files_count_as_large(request, monkeypatch):
+    """The tests' files are small, so workers would never be asked about them."""
+    if getattr(request, "param", True):
+        monkeypatch.setattr(pointers, "_WORTH_A_CALL", 0)
 
 
 @contextlib.contextmanager

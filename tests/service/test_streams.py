@@ -16,8 +16,12 @@ from service.streams import SEEDED, assert_same, augment, parse, stream, write_p
 from sources.support import FORMATS, write_numbered
 
 import feedline as fl
-from feedline.service import ServiceError, pool
+from feedline.service import ServiceError, fleet, pool
 from feedline.sources import indexed
+
+large_and_small = pytest.mark.parametrize(
+    "files_count_as_large", [True, False], ids=["large", "small"], indirect=True
+)
 
 
 @pytest.fixture(scope="module", params=["plain", "gzip"])
@@ -125,16 +129,19 @@ BY_POSITION = {
 }
 
 
+@large_and_small
 @pytest.mark.parametrize("name", IN_ORDER)
 def test_pipelines_in_order(cluster, pictures, name):
     assert_same(lambda remote: IN_ORDER[name](pictures, remote), cluster.address)
 
 
+@large_and_small
 @pytest.mark.parametrize("name", BY_POSITION)
 def test_pipelines_by_position(cluster, plain_pictures, name):
     assert_same(lambda remote: BY_POSITION[name](plain_pictures, remote), cluster.address)
 
 
+@large_and_small
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format(cluster, tmp_path, format):
     paths, read = write_numbered(tmp_path / "data", format, [200, 0, 1, 99]), FORMATS[format][1]
@@ -143,6 +150,35 @@ def test_every_format(cluster, tmp_path, format):
     if format != "parquet":
         paths[3].write_bytes(gzip.compress(paths[3].read_bytes()))
         assert_same(lambda remote: remote(read(paths)), cluster.address)
+
+
+@pytest.mark.parametrize("files_count_as_large", [False], indirect=True)
+@pytest.mark.parametrize(
+    "read",
+    [
+        fl.TFRecordDataset,
+        lambda files: fl.TFRecordDataset(files).shuffle(),
+        lambda files: fl.TFRecordDataset(files, num_parallel_reads=3),
+        lambda files: fl.Dataset.list_files(files).interleave(fl.TFRecordDataset),
+    ],
+    ids=["in order", "by position", "parallel reads", "interleave"],
+)
+def test_small_files_take_no_call_each(cluster, tmp_path, monkeypatch, read):
+    files, errands, run = write_pictures(tmp_path, [2] * 40), set(), fleet.Fleet.run
+
+    def noted(self, errand, *arguments, **settings):
+        errands.add(errand.title.split()[0])
+        return run(self, errand, *arguments, **settings)
+
+    monkeypatch.setattr(fleet.Fleet, "run", noted)
+    assert_same(lambda remote: remote(read(files).map(parse)), cluster.address)
+    assert errands == {"map(parse)"}
+
+
+def test_auto_is_the_cluster_that_the_process_has(cluster):
+    numbers = fl.Dataset.range(3).map(lambda _: os.environ["MACHINE"])
+    for address in (cluster.address, "auto"):
+        assert set(numbers.distribute(address)) <= {"0", "1"}
 
 
 def test_a_cache_file_is_shared_with_local_runs(cluster, plain_pictures, tmp_path):
@@ -213,6 +249,7 @@ def test_each_epoch_draws_as_it_would_locally(cluster, plain_pictures):
     assert epochs[0] != epochs[1]
 
 
+@large_and_small
 @pytest.mark.parametrize("name", ["listed files", "buffer and repeat", "filter", "interleave", "rank 1 of 3"])
 def test_states_pass_between_local_and_distributed_runs(cluster, pictures, name):
     def build(is_remote):
@@ -229,6 +266,7 @@ def test_states_pass_between_local_and_distributed_runs(cluster, pictures, name)
     assert found + stream(iterator) == expected
 
 
+@large_and_small
 @pytest.mark.parametrize("compressed", [False, True])
 def test_damage_is_reported_in_its_place(cluster, tmp_path, compressed, caplog):
     files = write_pictures(tmp_path)

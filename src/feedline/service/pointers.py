@@ -7,7 +7,7 @@ work on it as they would on the records. See records.py.
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
 from functools import cached_property
 from typing import Any, cast
@@ -32,7 +32,7 @@ from feedline.core.node import (
     node_class,
 )
 from feedline.core.options import Options
-from feedline.io.files import file_size
+from feedline.io.files import file_size, map_over_files
 from feedline.runtime.cursor import NodeCursor
 from feedline.runtime.pickling import dump
 from feedline.runtime.session import Session
@@ -49,6 +49,18 @@ from feedline.sources.indexed import IndexedFileSource, SpanSource
 # A larger file is read in pieces, or the first batch would wait until all of it is scanned.
 _LARGEST_INDEXED = 4 << 30
 _MOST_REMEMBERED = 64  # indexes of files that are too small to be stored
+# Reading a smaller file costs the trainer less than asking a worker about it does.
+_WORTH_A_CALL = 1 << 18
+_SAMPLED_FILES = 32
+
+
+def are_small(paths: Sequence[str]) -> bool:
+    """On average, in a sample."""
+    sampled = paths[:: max(1, len(paths) // _SAMPLED_FILES)]
+    try:
+        return bool(paths) and sum(map_over_files(file_size, sampled)) < _WORTH_A_CALL * len(sampled)
+    except (DataError, OSError):  # reading it will say so, in its place in the stream
+        return False
 
 
 def pointers_to(source: FileSource, cluster: Cluster) -> Node:
@@ -144,6 +156,8 @@ class Pointers(IndexedFileSource):
         return f"on workers: {cast(SpanSource, self.source).index_settings()}"
 
     def index(self, path: str, session: Session | None = None) -> FileIndex:
+        if self.file(path).size < _WORTH_A_CALL:
+            return cast(SpanSource, self.source).index(path)
         session = session or cast(Notes, self.this_pass).get("session")
         file, fleet = dump(self.file(path)), fleet_at(self.cluster.address)
         with fleet.one_more_worker(self.cluster):

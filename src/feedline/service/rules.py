@@ -18,11 +18,11 @@ from feedline.ops.repeat import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.service.crossing import Finish, Gather, Send
 from feedline.service.distribute import Distribute, stays_home
-from feedline.service.pointers import ImagePointers, Pointers, PointingFunction, pointers_to
+from feedline.service.pointers import ImagePointers, Pointers, PointingFunction, are_small, pointers_to
 from feedline.service.pool import PoolMaker
 from feedline.service.records import ReadRecords
 from feedline.service.settings import Cluster
-from feedline.sources.files import FileSource
+from feedline.sources.files import FileSource, ReadFiles, listed_names
 from feedline.sources.folder import ImageFiles
 
 _log = logging.getLogger("feedline")
@@ -47,12 +47,13 @@ def _without_local_settings(node: Node) -> Node | None:
     return None
 
 
-def _pointed(node: Node, cluster: Cluster) -> Node:
-    if isinstance(node, Distribute):
+def _pointed(node: Node, cluster: Cluster, is_fetched: bool = False) -> Node:
+    if isinstance(node, Distribute) or (not is_fetched and _reads_small_files(node)):
         return node
     if isinstance(node, FileSource):
         return ReadRecords(pointers_to(node, cluster), node.label(), **beside(node))
-    result = node.with_inputs([_pointed(source, cluster) for source in node.inputs])
+    is_fetched = is_fetched or node.fetches_input
+    result = node.with_inputs([_pointed(source, cluster, is_fetched) for source in node.inputs])
     if isinstance(result, Interleave) and _opens_files(result):
         pointing = result.changed(function=PointingFunction(result.function, cluster))
         return ReadRecords(pointing, f"the files of {node.label()}", node.plain, **beside(node))
@@ -62,6 +63,13 @@ def _pointed(node: Node, cluster: Cluster) -> Node:
         if not all(part.indexable and not isinstance(part, Transform) for part in picker.walk()):
             return node  # workers fetch all of it, by position
     return result
+
+
+def _reads_small_files(node: Node) -> bool:
+    if isinstance(node, ReadFiles):
+        return are_small(listed_names(node.input))
+    # Pointers into an image folder take no call for each file.
+    return isinstance(node, FileSource) and not isinstance(node, ImageFiles) and are_small(node.paths)
 
 
 def _opens_files(node: Interleave) -> bool:
