@@ -138,7 +138,7 @@ def _transform(chain: Chain, images: Pictures, frames: Array, is_dense: bool, ou
     if resizing and chain.interpolates:
         from feedline.kernels.cpu.resample import resample
 
-        how = resizing.interpolation == "bicubic", resizing.antialias, scaling
+        how = resizing.interpolation == "bicubic", resizing.antialias, scaling, column.nbytes
         for some, sources, moved in images.sources(frames, chain):
             resample(sources, dtype, channels, moved, targets[some], *how)
     else:

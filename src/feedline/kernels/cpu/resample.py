@@ -37,10 +37,12 @@ def resample(
     is_cubic: bool,
     antialias: bool,
     normalising: tuple[Array, np.dtype[Any], bool] | None = None,
+    batch_bytes: int = 0,
 ) -> None:
     """Writes what each frame keeps of its source, an `(address, height, width)`, to its target address.
 
     `normalising` holds the factors, result dtype and `planar` of a `pointwise.normalise` to do on the way.
+    `batch_bytes` is the size of the whole result, of which the targets may be a part.
     """
     factors, result, planar = normalising or (_NO_FACTORS, None, False)
     lanes = _VECTOR_BYTES // dtype.itemsize
@@ -55,6 +57,7 @@ def resample(
         targets,
         is_cubic,
         antialias,
+        pointwise.is_large(batch_bytes),
         pointwise.tiled(factors),
         scratch("spans", 2 * (rows + columns), np.int32),
         scratch("weights", taps, _weights_dtype(dtype)),
@@ -76,7 +79,7 @@ def _kernel(
     stored = value if result is None else pointwise.stored_as(result).type
     lanes, side = _VECTOR_BYTES // dtype.itemsize, 16 // dtype.itemsize
     pixel_lanes, planes = pointwise.PIXELS * channels, channels if planar else 1
-    inputs = reads(np.int64, 2), reads(np.int64, 3), reads(np.int64), boolean, boolean, reads(np.float32, 2)
+    inputs = reads(np.int64, 2), reads(np.int64, 3), reads(np.int64), *[boolean] * 3, reads(np.float32, 2)
     working = writes(np.int32), writes(_weights_dtype(dtype)), writes(dtype), writes(dtype), writes(dtype)
 
     @kernel(*inputs, *working, variant=f"{dtype}_{channels}_{result}_{planar}_{reorders}")
@@ -86,6 +89,7 @@ def _kernel(
         targets: Array,
         is_cubic: bool,
         antialias: bool,
+        streams: bool,
         factors: Array,
         spans: Array,
         weights: Array,
@@ -149,9 +153,10 @@ def _kernel(
                         # It runs over into the next row, which is written later.
                         simd.store_clipped(target, y * row + at, values)
                 if normalises:
-                    where = target, y * row // planes, height * width
+                    where = target, y * row // planes, height * width, streams
                     pointwise.normalise_run(strips, row, factors, where, channels, pixel_lanes, planes)
                 tap += taps
+        simd.fence()
 
     return resample
 

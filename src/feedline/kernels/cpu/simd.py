@@ -23,6 +23,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 Vector = Any
+STREAMED = 16  # lanes
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _FLOATS = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
@@ -91,6 +92,13 @@ class _Emitter:
     def write(self, position: int, index: Any, vector: Any) -> Any:
         self.builder.store(vector, self.pointer(position, index, vector.type.count, vector.type), align=1)
         return self.context.get_dummy_value()
+
+    def stream(self, position: int, index: Any, vector: Any, itemsize: int) -> None:
+        for first in range(0, vector.type.count - STREAMED + 1, STREAMED):
+            group = self.shuffle(vector, range(first, first + STREAMED))
+            pointer = self.pointer(position, self.builder.add(index, _INT64(first)), STREAMED, group.type)
+            store = self.builder.store(group, pointer, align=STREAMED * itemsize)
+            store.set_metadata("nontemporal", self.builder.module.add_metadata([_INT32(1)]))
 
     def array(self, position: int) -> Any:
         return self.context.make_array(self.kinds[position])(
@@ -316,15 +324,39 @@ def load_planes(array: Any, index: Any, lanes: Any, count: Any) -> _Plan:
 
 
 @_operation
-def store_planes(array: Any, index: Any, pitch: Any, vector: Any, count: Any) -> _Plan:
-    """Stores each of the vector's `count` interleaved channels by itself, `pitch` after the one before."""
+def store_planes(array: Any, index: Any, pitch: Any, vector: Any, count: Any, streams: Any) -> _Plan:
+    """Stores each of the vector's `count` interleaved channels by itself, `pitch` after the one before.
+
+    If it `streams`, it passes the caches by, and so does not read the memory first. Each plane must then
+    be whole groups of STREAMED lanes, aligned to their size, and the kernel must end with a `fence`.
+    """
     _check_storable(array, vector)
     channels = _constant(count)
 
     def generate(emit: _Emitter) -> Any:
-        for channel in range(channels):
-            plane = emit.shuffle(emit.values[3], range(channel, vector.lanes, channels))
-            emit.write(0, emit.stepped(1, _INT64(channel), 2), plane)
+        builder = emit.builder
+        planes = [
+            (emit.stepped(1, _INT64(at), 2), emit.shuffle(emit.values[3], range(at, vector.lanes, channels)))
+            for at in range(channels)
+        ]
+        with builder.if_else(emit.values[5]) as (streamed, cached):
+            with streamed:
+                for place, plane in planes:
+                    emit.stream(0, place, plane, vector.dtype.bitwidth // 8)
+            with cached:
+                for place, plane in planes:
+                    emit.write(0, place, plane)
+        return emit.context.get_dummy_value()
+
+    return types.none, generate
+
+
+@_operation
+def fence() -> _Plan:
+    """Makes streamed stores visible to other threads."""
+
+    def generate(emit: _Emitter) -> Any:
+        emit.builder.fence("seq_cst")
         return emit.context.get_dummy_value()
 
     return types.none, generate
