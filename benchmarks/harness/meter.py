@@ -26,9 +26,9 @@ def stream_trial(system, build, check, batch_size, note="", warm_seconds=1.5, wa
         first_batch = time.perf_counter() - started
         # A consumer that never pauses empties the prefetch buffers, and lets tuners settle.
         consume(itertools.islice(batches, warm_batches))
-        _drain(batches, warm_seconds, fewest=1)
+        drain(batches, warm_seconds, fewest=1)
         cpu_before = tree_cpu_seconds()
-        count, elapsed = _drain(batches, seconds, FEWEST_BATCHES)
+        count, elapsed = drain(batches, seconds, FEWEST_BATCHES)
         cpu = tree_cpu_seconds() - cpu_before
         samples = count * batch_size
         return Reading(elapsed / samples, cpu / samples, tree_peak_bytes(), first_batch)
@@ -54,7 +54,7 @@ def consume(elements):
         pass
 
 
-def _drain(batches, seconds, fewest):
+def drain(batches, seconds, fewest):
     started = time.perf_counter()
     for count, _ in enumerate(batches, 1):
         elapsed = time.perf_counter() - started

@@ -11,7 +11,7 @@ from benchmarks import accelerator
 from benchmarks.accelerator import DEVICE
 from benchmarks.harness import units
 from benchmarks.harness.job import FEEDLINE, Job, Reading, Row, Trial
-from benchmarks.harness.meter import CORES, consume
+from benchmarks.harness.meter import CORES, drain
 from benchmarks.harness.targets import judged
 from benchmarks.jobs import cifar, device
 
@@ -39,9 +39,9 @@ def resnet_step():
 
 
 def sleeping_step(batches):
-    consume(itertools.islice(batches, 40))
-    before, count = time.process_time(), 60
-    consume(itertools.islice(batches, count))
+    # A batch costs more until chunks have grown, and a step sized then would leave the cores half idle.
+    drain(batches, 1.5, fewest=1)
+    before, (count, _) = time.process_time(), drain(batches, 1, fewest=1)
     seconds = (time.process_time() - before) / count / (BUSY_CORES * CORES)
     return lambda images, labels: time.sleep(seconds), lambda: None
 

@@ -102,6 +102,17 @@ def test_an_explicit_number_is_obeyed():
     assert tuner.workers == 3
 
 
+def test_a_pause_of_the_consumer_costs_no_workers():
+    tuner, now, workers = Tuner(4, None, may_wait=False), 0.0, set()
+    for step in range(200):
+        pause = 5.0 * (step == 100)
+        tuner.saw_time(now, now + pause, 0, False, True)
+        tuner.saw_time(now + pause, now := now + pause + 0.004, 3, False, False)
+        tuner.saw_task(1, 1 << 25, now - 0.012, now, 0.012)
+        workers.add(tuner.workers)
+    assert workers == {4}
+
+
 def test_processes_are_expected_to_gain_only_where_work_computes():
     rate, sleeping = simulate(2, lambda now: (60e-6, 50e-3))
     assert sleeping.rate_without_gil(8, 0) < rate / 2

@@ -27,6 +27,21 @@ def test_as_with_tensorflow(tf, dtype, options):
         assert (found.flags.writeable, found.flags.aligned) == (True, True)
 
 
+@pytest.mark.parametrize("dtype", ["<u1", "<f4", ">i2", "?"])
+def test_long_values_are_decoded_into_an_array_of_their_own(dtype):
+    values = [np.random.default_rng(seed).bytes(1 << 16) for seed in range(3)]
+    expected = np.frombuffer(b"".join(values), np.uint8 if dtype == "?" else dtype).reshape(3, -1)
+    native = np.dtype(dtype).newbyteorder("=")
+    column = Bytes.pack(values)
+    for found in (
+        io.decode_raw(values, native, little_endian=dtype[0] != ">"),
+        _DECODE_RAW.run(column, stored=np.dtype(dtype), fixed_length=None).array,
+    ):
+        assert found.dtype == native and found.tobytes() == expected.astype(native).tobytes()
+        found[:] = 0
+    assert column.rows() == values
+
+
 def test_columns_are_dense_only_when_lengths_agree():
     for values, kind in ([b"ab", b"cd"], Dense), ([b"ab", b"", b"c"], Ragged), ([b"", b""], Dense):
         column = _DECODE_RAW.run(Bytes.pack(values), **BYTES)

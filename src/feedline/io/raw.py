@@ -50,11 +50,12 @@ def read_file(filename: Any) -> Any:
 
 def _run_decode_raw(column: Column, stored: np.dtype[Any], fixed_length: int | None) -> Any:
     def run(values: Bytes, batches: Batches | None) -> Column:
+        is_own = values is not column  # packed for this call
         if batches is None:
-            return _decode(values, stored, fixed_length)
+            return _decode(values, stored, fixed_length, is_own)
         if fixed_length is None:
             _check_equal_lengths(values.lengths.reshape(batches.count, -1))
-        decoded = _decode(values, stored, fixed_length)
+        decoded = _decode(values, stored, fixed_length, is_own)
         # Batches can still differ from each other.
         return batches.padded(decoded, 0) if isinstance(decoded, Ragged) else batches.stacked(decoded)
 
@@ -72,7 +73,7 @@ def _check_equal_lengths(lengths: Array) -> None:
         )
 
 
-def _decode(values: Bytes, stored: np.dtype[Any], fixed_length: int | None) -> Dense | Ragged:
+def _decode(values: Bytes, stored: np.dtype[Any], fixed_length: int | None, is_own: bool) -> Dense | Ragged:
     from feedline.kernels.cpu.raw import gather
 
     lengths, item = values.lengths, stored.itemsize
@@ -87,11 +88,14 @@ def _decode(values: Bytes, stored: np.dtype[Any], fixed_length: int | None) -> D
         even = len(lengths) <= 1 or bool((lengths == width).all())
     else:
         lengths, width, even = np.minimum(lengths, fixed_length), fixed_length, True
-    size = width * len(lengths) if even else int(lengths.sum())
-    out = buffers.empty((size // item,), stored.newbyteorder("="))
-    if fixed_length is not None:
-        out.fill(0)
-    gather(values.values, values.starts, lengths, width if even else 0, out.view(np.uint8))
+    if is_own and fixed_length is None and values.values.flags.writeable:
+        out = values.values.view(stored.newbyteorder("="))
+    else:
+        size = width * len(lengths) if even else int(lengths.sum())
+        out = buffers.empty((size // item,), stored.newbyteorder("="))
+        if fixed_length is not None:
+            out.fill(0)
+        gather(values.values, values.starts, lengths, width if even else 0, out.view(np.uint8))
     if not stored.isnative:
         out.byteswap(inplace=True)
     if stored.kind == "b":

@@ -15,8 +15,9 @@ THREAD_TASK_SECONDS = 0.004
 _FIRST_WORKERS = 4  # until it is known how large the results are
 _TASK_BYTES = 8 << 20
 # Python runs with cold caches between kernels, so a chunk's fixed cost is a millisecond or more. Work that
-# only computes gets chunks up to so many times as large, once they are a small share of all that was done.
-_LONG_RUN_FACTOR = 4
+# only computes gets chunks up to so many times as long, once they are a small share of all that was done.
+_LONG_RUN_FACTOR = 8
+_LONG_RUN_BYTES_FACTOR = 4
 _SHARE_OF_RUN = 1 / 16
 # Handing a chunk over holds the GIL for about a third of this, so hundreds of workers need longer tasks.
 _HANDOVER_SECONDS = 0.00025
@@ -62,6 +63,7 @@ class Tuner:
         self.row_seconds = self.row_bytes = self.consumer_seconds = 0.0
         # From the last review.
         self.rate = self.cores_used = self._busy_workers = 0.0
+        self._peak_workers = 0.0  # busy in recent reviews. One pause of the consumer must not cost workers.
         self.is_starved = False  # the consumer waited, with the workers busy
         self.is_settling = True
         self._worked = 0.0  # seconds, in this pass
@@ -138,16 +140,18 @@ class Tuner:
         factor = min(earned, self.long_run_factor if self.in_threads else 1)
         crowded = min(3 * earned, self.workers * _HANDOVER_SECONDS / self.task_seconds)
         paced = max(_PACE_SECONDS / max(self.consumer_seconds, 1e-9), self.free_seconds / row_seconds)
-        wanted = min(max(1, factor, crowded) * timely, max(1, factor) * fitting, paced)
+        roomier = max(1, min(factor, _LONG_RUN_BYTES_FACTOR))
+        wanted = min(max(1, factor, crowded) * timely, roomier * fitting, paced)
         if self.may_wait:
             # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
             wanted = min(wanted, _WAITING_ROWS_A_SECOND * min(self.task_seconds, 0.03) / self._fan_in)
         self.rows = int(max(1, min(wanted, self.most_rows, max(self.rows, 8 * done))))
-        self._growth = max(1.0, min(factor, self.rows / min(timely, fitting)))
+        self._growth = max(1.0, min(roomier, self.rows / min(timely, fitting)))
 
     def _review(self, period: _Period, now: float) -> None:
         seconds = now - period.start
         self._busy_workers = busy_workers = period.busy / seconds
+        self._peak_workers = max(busy_workers, 0.8 * self._peak_workers)
         is_fed = period.waited < _STARVED * seconds
         cpu_share = min(1.0, period.cpu / max(period.wall, 1e-9))
         self.cores_used = busy_workers * cpu_share
@@ -166,8 +170,9 @@ class Tuner:
             return
         if self.is_starved:
             self._search(capacity, cpu_share, 1 - min(1.0, period.waited / seconds), now)
-        elif is_fed and busy_workers * 1.3 < self.workers - 1:
-            self.workers = max(1, self.workers // 2, math.ceil(busy_workers * 1.3))
+        elif is_fed and self._peak_workers * 1.3 < self.workers - 1:
+            # A second worker costs nothing while it is idle, and takes up a spell in which rows cost more.
+            self.workers = max(2, self.workers // 2, math.ceil(self._peak_workers * 1.3))
 
     def _passed_trial(self, capacity: float, now: float) -> bool:
         assert self._trial is not None
