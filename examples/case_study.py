@@ -4,7 +4,8 @@ Run it from the repository's root, after `make bench` has installed the peers:
 
     python -m examples.case_study [--cluster ADDRESS]
 
-With a GPU the step is ResNet-50's. With none it is a sleep, and the GPU remedies run for correctness only.
+With a GPU the step is ResNet-50's. With none it is a sleep. The GPU remedies then run for correctness, and
+only their part on the host is timed.
 """
 
 import argparse
@@ -41,21 +42,23 @@ def rescale(images, labels):
 
 
 def remedies(folder, address):
-    """Each pipeline, whether the model's head augments, and whether the remedy needs a GPU."""
+    """Each pipeline, whether the model's head augments, and if it needs a GPU, its part on the host."""
     parsed, size = records.map(parse), cifar.BATCH
     prepared = parsed.map(dilate).snapshot(folder)
     for _ in prepared.batch(size):
         pass
     dilated = prepared.repeat().batch(size)
     first = records.repeat().map(parse).map(clean).batch(size).map(augment)
+    blurred, on_device = dilated.map(blur), dilated.to_device(DEVICE).map(blur).map(rescale)
     return {
-        "as first written": (first, False, False),
-        "dilation in data preparation": (dilated.map(blur).map(augment), False, False),
-        "... and the blur too": (parsed.map(clean).cache().repeat().batch(size).map(augment), False, False),
-        "augmentation at the model's head": (dilated.map(blur).map(rescale).to_device(DEVICE), True, True),
-        "blur on the GPU": (dilated.to_device(DEVICE).map(blur).map(rescale), True, True),
-        "on the GPU, no augmentation": (dilated.to_device(DEVICE).map(blur).map(rescale), False, True),
-        "auxiliary machine": (first.distribute(address), False, False),
+        "as first written": (first, False, None),
+        "dilation in data preparation": (blurred.map(augment), False, None),
+        "... and the blur too": (parsed.map(clean).cache().repeat().batch(size).map(augment), False, None),
+        # A trailing `rescale` is done after the transfer.
+        "augmentation at the model's head": (blurred.map(rescale).to_device(DEVICE), True, blurred),
+        "blur on the GPU": (on_device, True, dilated),
+        "on the GPU, no augmentation": (on_device, False, dilated),
+        "auxiliary machine": (first.distribute(address), False, None),
     }
 
 
@@ -76,12 +79,17 @@ def check_on_device(dataset, head):
 def run_steps(title, pipelines, step, seconds):
     head = Augment(lambda x: fl.image.random_affine(x, degrees=cifar.DEGREES, zoom=cifar.ZOOM, flip=True))
     print(f"\n{title}")
-    for name, (dataset, head_augments, needs_gpu) in pipelines.items():
-        if needs_gpu and not HAS_GPU:
+    for name, (dataset, head_augments, on_host) in pipelines.items():
+        remark = ""
+        if on_host is not None and not HAS_GPU:
             check_on_device(dataset, head)
-            print(f"  {name:34} right on torch's CPU device; not timed")
-            continue
-        dataset = dataset.to_device(DEVICE) if HAS_GPU and not needs_gpu else dataset
+            dataset, head_augments, remark = (
+                on_host,
+                False,
+                " (right on torch's CPU device; host's part only)",
+            )
+        elif on_host is None and HAS_GPU:
+            dataset = dataset.to_device(DEVICE)
 
         def own_step(images, labels, head_augments=head_augments):
             step(head(images) if head_augments else images, labels)
@@ -92,7 +100,8 @@ def run_steps(title, pipelines, step, seconds):
             ideal = seconds_per_step(itertools.repeat(next(batches)), step, seconds / 4)
         report = fl.diagnose(dataset, step=(lambda batch: own_step(*batch)) if HAS_GPU else ideal, seconds=1)
         limit = report.bottleneck.label if report.input_bound else "the step"
-        print(f"  {name:34} {fed / ideal:.3f}× ideal; waits {report.input_wait:.0%}, limited by {limit}")
+        verdict = f"waits {report.input_wait:.0%}, limited by {limit}"
+        print(f"  {name:34} {fed / ideal:.3f}× ideal; {verdict}{remark}")
 
 
 def sleeping(seconds):

@@ -1,6 +1,7 @@
-"""Fine-tunes a pretrained image classifier on a folder that holds one folder of pictures for each class."""
+"""Fine-tunes a pretrained image classifier on pictures in one folder for each class."""
 
 import argparse
+from pathlib import Path
 
 import timm
 import torch
@@ -10,8 +11,16 @@ import feedline as fl
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+def splits(root):
+    """The classes, and the pictures for training and for validation. The two never share a picture."""
+    if (root / "train").is_dir() and (root / "val").is_dir():
+        train = fl.ImageFolderDataset(root / "train")
+        return train.classes, train, fl.ImageFolderDataset(root / "val", classes=train.classes)
+    pictures = fl.ImageFolderDataset(root)
+    return pictures.classes, *pictures.split(0.8, 0.2)
+
+
 def datasets(root, size, batch):
-    """The classes, and batches for training and for validation. The two never share a picture."""
 
     def augment(data, label):
         image = fl.image.random_resized_crop(fl.image.decode(data), size, scale=(0.35, 1))
@@ -21,11 +30,10 @@ def datasets(root, size, batch):
         image = fl.image.center_crop(fl.image.resize(fl.image.decode(data), size * 8 // 7), size)
         return fl.image.normalize(image, MEAN, STD, layout="CHW"), label
 
-    pictures = fl.ImageFolderDataset(root)
-    train, validation = pictures.with_options(fl.Options(seed=0)).split(0.8, 0.2)
+    classes, train, validation = splits(root)
     return (
-        pictures.classes,
-        train.shuffle().map(augment).batch(batch, drop_remainder=True),
+        classes,
+        train.shuffle().map(augment).batch(batch, drop_remainder=True).with_options(fl.Options(seed=0)),
         validation.map(centre).batch(batch),
     )
 
@@ -38,7 +46,7 @@ def accuracy(model, loader):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", help="holds <class>/<picture>")
+    parser.add_argument("root", type=Path, help="holds <class>/<picture>, or train/ and val/ that do")
     parser.add_argument(
         "--model", default="resnet18.a1_in1k", help="a timm model with ImageNet's mean and std"
     )

@@ -12,8 +12,26 @@ from benchmarks.sweep.ways import PASSES, Case, call, peer_pass, whole_pass
 FROM_FILES = {"FixedLengthRecordDataset", "TFRecordDataset", "TextLineDataset"}  # `sources` has these
 # These give no dataset, and those after them work only in their first pass. Building is timed with both.
 ONLY_PLAIN = {"reduce", "get_single_element", "as_numpy_iterator", "save and load"}
+ON_A_DEVICE = {"to_device"}
 FILLING = {"cache", "cache to a file", "snapshot"}
-MORE = {"batch of 1": lambda b: b.ds.batch(1), "batch of 65,536": lambda b: b.ds.batch(65_536)}
+
+
+def either(ours, theirs):
+    """An operator that tf.data lacks, and what its users write instead."""
+    return lambda b: (ours if isinstance(b, operators.FeedlineBench) else theirs)(b)
+
+
+MORE = {
+    "batch of 1": lambda b: b.ds.batch(1),
+    "batch of 65,536": lambda b: b.ds.batch(65_536),
+    "split": either(
+        lambda b: b.ds.split(0.8, 0.2)[0],
+        lambda b: b.ds.shuffle(b.n, seed=0, reshuffle_each_iteration=False).take(b.n * 4 // 5),
+    ),
+    "for_rank": either(lambda b: b.ds.batch(10).for_rank(1, 2), lambda b: b.ds.shard(2, 1).batch(5)),
+    "autotune": either(lambda b: b.ds.batch(32).autotune(), lambda b: b.ds.batch(32).prefetch(-1)),
+    "to_device": either(lambda b: b.ds.batch(32).to_device("cpu"), lambda b: b.ds.batch(32)),
+}
 
 
 # JAX would cut these numbers to 32 bits, which `to_jax` refuses.
@@ -63,5 +81,5 @@ def cases():
                 name,
                 shape,
                 functools.partial(running, **arguments),
-                ("pipeline",) if name in ONLY_PLAIN else ways,
+                ("pipeline",) if name in ONLY_PLAIN | ON_A_DEVICE else ways,
             )

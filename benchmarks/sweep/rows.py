@@ -10,7 +10,7 @@ from benchmarks.harness import units
 from benchmarks.sweep.timing import compare
 from benchmarks.sweep.ways import WAYS
 
-GROUPS = "images", "records", "sources", "operators"
+GROUPS = "images", "records", "draws", "sources", "operators"
 PLAIN_WAYS = "one", "batch", "pipeline"
 TURNS = 3  # The other ways take turns at the shapes, since a row through them takes up to seconds.
 

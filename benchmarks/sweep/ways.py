@@ -63,10 +63,10 @@ def our_pass(way, elements, function, batch_size):
 
 
 def whole_pass(way, dataset, count):
-    """For a dataset with no function of its own, whose elements make a trip through the processes."""
-    return one_pass(
-        through(way, mapped(way, dataset, lambda *parts: parts) if way == "processes" else dataset), count
-    )
+    """For a dataset with no function of its own, whose elements make a trip through the workers."""
+    if way in ("processes", "service"):
+        dataset = mapped(way, dataset, lambda *parts: parts)
+    return one_pass(through(way, dataset), count)
 
 
 def converter(way):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from feedline.core import buffers
 from feedline.core import keys as hashing
 from feedline.core.arguments import whole_number
 from feedline.core.columns import Array, Column, Dense, Objects, column_of
@@ -23,6 +24,8 @@ from feedline.core.primitive import Primitive, Traced
 __all__ = ["bernoulli", "generator", "integers", "normal", "uniform"]
 
 Size = int | Sequence[int] | None
+# A draw takes a dozen passes over 64-bit values, which then stay in the CPU's cache.
+_VALUES_AT_ONCE = 1 << 15
 
 
 def uniform(
@@ -104,7 +107,13 @@ def _distribution(name: str, sample: Callable[..., Array]) -> Primitive:
         if size is not None and shape != size:
             raise ValueError(f"the parameters of {name} do not fit size={size}")
         aligned = [p.reshape(len(p), *[1] * (len(shape) + 1 - p.ndim), *p.shape[1:]) for p in parameters]
-        return sample(hashing.spread(keys, math.prod(shape)).reshape(len(keys), *shape), dtype, *aligned)
+        size_each, result = math.prod(shape), buffers.empty((len(keys), *shape), dtype)
+        step = max(1, _VALUES_AT_ONCE // max(1, size_each))
+        for start in range(0, len(keys), step):
+            rows = slice(start, start + step)
+            bits = hashing.spread(keys[rows], size_each).reshape(result[rows].shape)
+            result[rows] = sample(bits, dtype, *[parameter[rows] for parameter in aligned])
+        return result
 
     return Primitive(name, run, random=True)
 

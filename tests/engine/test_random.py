@@ -63,3 +63,19 @@ def test_outside_a_pipeline_a_seed_repeats_and_none_does_not():
 def test_bad_parameters_are_refused(call):
     with pytest.raises(ValueError):
         call()
+
+
+@pytest.mark.parametrize("size", [0, 9000, (200, 200)])
+def test_large_draws_are_those_of_single_elements(size):
+    def draws(n):
+        return (
+            fl.random.uniform(n, n + 1, size),
+            fl.random.normal(n, 1, size),
+            fl.random.integers(n, 99, size),
+            fl.random.bernoulli(n / 40, size),
+        )
+
+    dataset = fl.Dataset.range(40).map(draws).batch(40).with_options(fl.Options(seed=0))
+    [found], [expected] = dataset, dataset.with_options(fl.Options(debug=True))
+    for ours, reference in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, reference, strict=True)

@@ -47,7 +47,7 @@ def test_results_are_the_same_at_any_address(name, channels, monkeypatch):
 
 
 def test_large_batches_in_a_pipeline_equal_numpy():
-    images = noise((64, 96, 96, 3))
+    images = noise((128, 96, 96, 3))
     batches = fl.Dataset.from_tensors(images).repeat(4).map(lambda images: fl.image.rescale(images, 1 / 255))
     for batch in batches:
         assert_same(batch, images.astype(np.float32) * np.float32(1 / 255))

@@ -49,8 +49,18 @@ def test_fine_tuning_learns(run, shared_data, tmp_path):
         (tmp_path / names[label]).mkdir()
         for number, image in enumerate(images[labels == label][:100]):
             Image.fromarray(image).save(tmp_path / names[label] / f"{number}.png")
-    _, output = run("finetune_folder.py", tmp_path, "--size=64", "--batch=16", "--epochs=2", "--device=cpu")
+    example, output = run(
+        "finetune_folder.py", tmp_path, "--size=64", "--batch=16", "--epochs=2", "--device=cpu"
+    )
     assert last_number(output) > 0.65
+
+    for split, labels in ("train", (0, 1)), ("val", (6,)):
+        (root := tmp_path / "splits" / split).mkdir(parents=True)
+        for label in labels:
+            (tmp_path / names[label]).rename(root / names[1 if label == 6 else label])
+    classes, train, validation = example["splits"](tmp_path / "splits")
+    assert (classes, len(train)) == ([names[0], names[1]], 200)
+    assert [label for _, label in validation] == [1] * 100
 
 
 def test_text_comes_once_in_buckets_with_the_tokenisers_own_ids(run, shared_data):

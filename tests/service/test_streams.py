@@ -1,6 +1,7 @@
 """A distributed pipeline gives the local one's stream."""
 
 import collections
+import functools
 import gzip
 import importlib
 import itertools
@@ -16,7 +17,7 @@ from service.streams import SEEDED, assert_same, augment, parse, stream, write_p
 from sources.support import FORMATS, write_numbered
 
 import feedline as fl
-from feedline.service import ServiceError, fleet, pool
+from feedline.service import ServiceError, fleet, pointers, pool
 from feedline.sources import indexed
 
 large_and_small = pytest.mark.parametrize(
@@ -173,6 +174,29 @@ def test_small_files_take_no_call_each(cluster, tmp_path, monkeypatch, read):
     monkeypatch.setattr(fleet.Fleet, "run", noted)
     assert_same(lambda remote: remote(read(files).map(parse)), cluster.address)
     assert errands == {"map(parse)"}
+
+
+def test_small_files_among_large_ones(cluster, plain_pictures, monkeypatch):
+    monkeypatch.setattr(pointers, "_WORTH_A_CALL", 80_000)  # above two of the four, and under their mean
+    for build in IN_ORDER["buffer and repeat"], IN_ORDER["interleave"], BY_POSITION["shuffle"]:
+        assert_same(functools.partial(build, plain_pictures), cluster.address)
+
+
+@pytest.mark.parametrize("files_count_as_large", [False], indirect=True)
+def test_which_files_stay_on_the_trainer(tmp_path):
+    def plan(counts, compressed, below=lambda ds: ds):
+        files = write_pictures(tmp_path / f"{counts}{compressed}".replace(" ", ""), counts, compressed)
+        return below(records(files).map(parse)).distribute("127.0.0.1:1").explain()
+
+    for counts, compressed, stays in [
+        ((200, 200), False, True),
+        ((20, 800), False, False),
+        ((20, 20), True, True),
+        ((200, 200), True, False),
+    ]:
+        assert ("positions in" not in plan(counts, compressed)) == stays
+    rows = plan((9, 9), False, lambda ds: ds.flat_map(lambda image, _: fl.Dataset.from_tensor_slices(image)))
+    assert rows.count("on the cluster") == 1
 
 
 def test_auto_is_the_cluster_that_the_process_has(cluster):

@@ -41,6 +41,28 @@ def test_classes_are_shared_between_splits(tmp_path):
         fl.ImageFolderDataset(tmp_path / "train", classes=["eel"])
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train/cat/1.jpg", "train/dog/1.jpg", "val/cat/2.jpg"],
+        ["Train/cat/1.jpg", "Train/dog/1.jpg", "test/1.jpg", "annotations/all.json"],
+        ["train/cat/1.jpg", "train/dog/1.jpg"],
+    ],
+)
+def test_splits_are_not_taken_for_classes(tmp_path, names):
+    fill(tmp_path, names)
+    with pytest.raises(ValueError, match=f"holds the splits .* such as {tmp_path}/[tT]rain,"):
+        fl.ImageFolderDataset(tmp_path)
+    classes = sorted(os.listdir(tmp_path))
+    assert fl.ImageFolderDataset(tmp_path, classes=classes).classes == classes
+
+
+@pytest.mark.parametrize("names", [["train/1.jpg", "test/1.jpg"], ["train/steam/1.jpg", "bus/city/1.jpg"]])
+def test_a_class_may_have_the_name_of_a_split(tmp_path, names):
+    fill(tmp_path, names)
+    assert fl.ImageFolderDataset(tmp_path).classes == sorted(os.listdir(tmp_path))
+
+
 def test_a_set_of_classes_is_sorted(tmp_path):
     dataset = fl.ImageFolderDataset(fill(tmp_path, ["c/1.jpg"]), classes=set("abcdefghij"))
     assert (dataset.classes, rows(dataset)) == (list("abcdefghij"), [[b"c/1.jpg", 2]])

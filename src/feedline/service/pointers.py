@@ -42,7 +42,7 @@ from feedline.service.fleet import Errand, fleet_at
 from feedline.service.records import File, Format, Piece, WholeFile, pointers
 from feedline.service.settings import Cluster
 from feedline.sources.catalogue import Catalogue, FileIndex, catalogue_of
-from feedline.sources.files import Block, FileSource
+from feedline.sources.files import Block, FileSource, some_of
 from feedline.sources.folder import ImageFiles
 from feedline.sources.indexed import IndexedFileSource, SpanSource
 
@@ -51,16 +51,20 @@ _LARGEST_INDEXED = 4 << 30
 _MOST_REMEMBERED = 64  # indexes of files that are too small to be stored
 # Reading a smaller file costs the trainer less than asking a worker about it does.
 _WORTH_A_CALL = 1 << 18
-_SAMPLED_FILES = 32
+_COMPRESSED_COST = 8  # of a byte of such a file, in plain bytes
 
 
-def are_small(paths: Sequence[str]) -> bool:
-    """On average, in a sample."""
-    sampled = paths[:: max(1, len(paths) // _SAMPLED_FILES)]
+def cheaper_on_trainer(source: FileSource, paths: Sequence[str]) -> bool:
+    """Judged by the mean size of some of the files."""
+    if not (sampled := some_of(paths)):
+        return False
     try:
-        return bool(paths) and sum(map_over_files(file_size, sampled)) < _WORTH_A_CALL * len(sampled)
+        size = sum(map_over_files(file_size, sampled)) / len(sampled)
+        if size * _COMPRESSED_COST >= _WORTH_A_CALL > size and isinstance(source, SpanSource):
+            return not any(map_over_files(source.is_compressed, sampled))
     except (DataError, OSError):  # reading it will say so, in its place in the stream
         return False
+    return size < _WORTH_A_CALL
 
 
 def pointers_to(source: FileSource, cluster: Cluster) -> Node:

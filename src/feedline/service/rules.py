@@ -18,7 +18,13 @@ from feedline.ops.repeat import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.service.crossing import Finish, Gather, Send
 from feedline.service.distribute import Distribute, stays_home
-from feedline.service.pointers import ImagePointers, Pointers, PointingFunction, are_small, pointers_to
+from feedline.service.pointers import (
+    ImagePointers,
+    Pointers,
+    PointingFunction,
+    cheaper_on_trainer,
+    pointers_to,
+)
 from feedline.service.pool import PoolMaker
 from feedline.service.records import ReadRecords
 from feedline.service.settings import Cluster
@@ -67,13 +73,16 @@ def _pointed(node: Node, cluster: Cluster, is_fetched: bool = False) -> Node:
 
 def _reads_small_files(node: Node) -> bool:
     if isinstance(node, ReadFiles):
-        return are_small(listed_names(node.input))
-    # Pointers into an image folder take no call for each file.
-    return isinstance(node, FileSource) and not isinstance(node, ImageFiles) and are_small(node.paths)
+        return cheaper_on_trainer(node.source, listed_names(node.input))
+    if isinstance(node, ImageFiles):  # its pointers take no call for each file
+        return False
+    return isinstance(node, FileSource) and cheaper_on_trainer(node, node.paths)
 
 
 def _opens_files(node: Interleave) -> bool:
-    return node.built_in or not any(isinstance(part, ReadRecords) for part in node.walk())
+    return node.built_in or not any(
+        isinstance(part, ReadRecords | FileSource | ReadFiles) for part in node.walk()
+    )
 
 
 def _ahead_of_maps(node: Node) -> Node:

@@ -9,7 +9,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -253,6 +253,11 @@ class ReadFiles(Interleave):
     built_in = True
 
     @property
+    def source(self) -> FileSource:
+        """The format, with no paths."""
+        return cast(_OneFile, self.function).source
+
+    @property
     def has_origins(self) -> bool:
         return True
 
@@ -272,10 +277,13 @@ def describe_files(paths: Sequence[str]) -> str:
     # Asking for the size of each of very many files would take longer than a checkpoint may.
     measured = len(paths) <= (_MEASURED_URLS if is_url(paths[0]) else _MEASURED_FILES)
     sizes = list(map_over_files(file_size, paths)) if measured else []
-    sampled = paths[:: max(1, len(paths) // _SAMPLED_FILES)]
-    samples = map_over_files(_sample, sampled)
+    samples = map_over_files(_sample, some_of(paths))
     digest = zlib.crc32(os.fsencode(f"{names}{sizes}{list(samples)}"))
     return f"{len(paths)} files with contents {digest:08x}"
+
+
+def some_of(paths: Sequence[str]) -> Sequence[str]:
+    return paths[:: max(1, len(paths) // _SAMPLED_FILES)]
 
 
 def _sample(path: str) -> tuple[int, int]:

@@ -27,6 +27,7 @@ IMAGE_EXTENSIONS = (
     *(".ppm", ".pgm", ".heic", ".heif", ".avif", ".jxl", ".jp2"),
 )
 _STRAY_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "lost+found")
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
 
 @node_class
@@ -86,6 +87,8 @@ def image_files(
     }
     if unknown := sorted(name for name in images.keys() - set(names) if images[name]):
         raise ValueError(f"{root} has images in folders that are not in classes=: {unknown[:10]}")
+    if classes is None:
+        _refuse_splits(root, images)
     counts = [len(images.get(name, ())) for name in names]
     if not sum(counts):
         example = os.path.join(root, "cat", "1.jpg")
@@ -94,6 +97,20 @@ def image_files(
         )
     paths = tuple(path for name in names for path in images.get(name, ()))
     return ImageFiles(paths, root=root, labels=np.repeat(np.arange(len(names)), counts)), names
+
+
+def _refuse_splits(root: str, images: dict[str, list[str]]) -> None:
+    """One level too high, each split would be a class, and a model would learn to tell them apart."""
+    found = {name: paths for name, paths in sorted(images.items()) if paths}
+    if not found or not _SPLITS.issuperset(map(str.lower, found)):
+        return
+    if any(os.path.basename(os.path.dirname(paths[-1])) != name for name, paths in found.items()):
+        names = list(found)
+        raise ValueError(
+            f"{root} holds the splits {names}, with the classes below them. Open one, such as "
+            f"{os.path.join(root, max(names, key=lambda name: len(found[name])))}, or pass classes={names} "
+            "if these are the classes"
+        )
 
 
 def _is_stray(name: str) -> bool:

@@ -18,7 +18,7 @@ from feedline.kernels.cpu.simd import Vector
 PIXELS = simd.STREAMED
 # A batch is seldom in the cache, so its memory is asked for this many values before it is written.
 _AHEAD = 1024
-_LARGE_BYTES = 4 << 20
+_LARGE_BYTES = 10 << 20  # above a program's tiles, whose next step finds them in the cache
 
 
 def is_large(size: int) -> bool:

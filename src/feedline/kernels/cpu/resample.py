@@ -42,7 +42,7 @@ def resample(
     """Writes what each frame keeps of its source, an `(address, height, width)`, to its target address.
 
     `normalising` holds the factors, result dtype and `planar` of a `pointwise.normalise` to do on the way.
-    `batch_bytes` is the size of the whole result, of which the targets may be a part.
+    `batch_bytes` is the size of the column that is being filled, of which the targets may be a part.
     """
     factors, result, planar = normalising or (_NO_FACTORS, None, False)
     lanes = _VECTOR_BYTES // dtype.itemsize
