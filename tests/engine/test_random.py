@@ -75,7 +75,4 @@ def test_large_draws_are_those_of_single_elements(size):
             fl.random.bernoulli(n / 40, size),
         )
 
-    dataset = fl.Dataset.range(40).map(draws).batch(40).with_options(fl.Options(seed=0))
-    [found], [expected] = dataset, dataset.with_options(fl.Options(debug=True))
-    for ours, reference in zip(found, expected, strict=True):
-        np.testing.assert_array_equal(ours, reference, strict=True)
+    assert_same_stream(lambda: fl.Dataset.range(40).map(draws).batch(40))
