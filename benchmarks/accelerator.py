@@ -9,20 +9,36 @@ import shutil
 import numpy as np
 
 from benchmarks import inputs
-from benchmarks.jobs import cifar, jpeg
+from benchmarks.jobs import cifar, jpeg, table
 
 # FEEDLINE_BENCH_DEVICE=cpu rehearses the jobs. Asking torch would make every other job wait for its import.
 DEVICE = os.environ.get("FEEDLINE_BENCH_DEVICE") or ("cuda" if shutil.which("nvidia-smi") else None)
 
 
 def cifar_files():
-    images, labels = cifar.pictures()
-    return _record_files("device-cifar", lambda: [image.tobytes() for image in images], labels, cifar.RECORDS)
+    def examples():
+        return [{"image": image.tobytes(), "label": int(label)} for image, label in zip(*cifar.pictures())]
+
+    return _record_files("device-cifar", examples, cifar.RECORDS)
 
 
 def jpeg_files():
     """A label is its photo's number."""
-    return _record_files("device-jpeg", photos, itertools.count(), jpeg.RECORDS)
+
+    def examples():
+        return [{"image": photo, "label": number} for number, photo in enumerate(photos())]
+
+    return _record_files("device-jpeg", examples, jpeg.RECORDS)
+
+
+def table_files():
+    """A tenth of the job's rows, ten times over."""
+
+    def examples():
+        columns = table.columns()
+        return [{name: each[row] for name, each in columns.items()} for row in range(table.RECORDS // 10)]
+
+    return _record_files("device-table", examples, table.RECORDS)
 
 
 def photos():
@@ -41,14 +57,11 @@ def photos():
     return [path.read_bytes() for path in sorted(inputs.made_once("device-photos", write).iterdir())]
 
 
-def _record_files(name, images, labels, count):
+def _record_files(name, examples, count):
     def write(folder):
         import feedline as fl
 
-        examples = [
-            fl.io.encode_example({"image": image, "label": int(n)}) for image, n in zip(images(), labels)
-        ]
-        records = list(itertools.islice(itertools.cycle(examples), count))
+        records = list(itertools.islice(itertools.cycle(map(fl.io.encode_example, examples())), count))
         with fl.io.TFRecordWriter(folder / "000.tfrecord") as writer:
             for record in records:
                 writer.write(record)

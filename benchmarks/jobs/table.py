@@ -31,11 +31,11 @@ def features(io):
     return {name: io.FixedLenFeature([], column.dtype.type) for name, column in columns().items()}
 
 
-def feedline():
+def feedline(paths=None):
     import feedline as fl
 
     spec = features(fl.io)
-    records = fl.TFRecordDataset(files()).repeat()
+    records = fl.TFRecordDataset(paths or files()).repeat()
     return records.map(lambda record: fl.io.parse_example(record, spec)).batch(BATCH)
 
 

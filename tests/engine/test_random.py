@@ -75,4 +75,4 @@ def test_large_draws_are_those_of_single_elements(size):
             fl.random.bernoulli(n / 40, size),
         )
 
-    assert_same_stream(lambda: fl.Dataset.range(40).map(draws).batch(40))
+    assert_same_stream(fl.Dataset.range(40).map(draws).batch(40))

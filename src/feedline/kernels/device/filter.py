@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
+import torch
 
 from feedline.core.columns import Array
 from feedline.core.tensors import Tensor
-from feedline.kernels.device.common import padded, store_rounded
-from feedline.kernels.device.transfer import upload_array
+from feedline.kernels.device.common import padded, store_rounded, uses_triton
+from feedline.kernels.device.transfer import upload_array, upload_constant
 
 # An outer tap below this is lost in float32's rounding.
 _SMALLEST_TAP = 1e-8
@@ -21,11 +24,20 @@ def smooth(
     own: list[Array] | None = None,
 ) -> None:
     """Taps go from the centre outwards. `own` holds others for both directions, with a row for each image."""
+    if own:
+        tables = [upload_array(_weights(taps), images.device) for taps in own]
+    else:
+        tables = [upload_constant(_fixed_weights(taps), images.device) for taps in (down, across)]
+    if uses_triton(images):
+        from feedline.kernels.device import triton_filter
+
+        halfway = images.new_empty(images.shape, dtype=torch.float32)
+        triton_filter.weigh(images, halfway, 1, tables[0])
+        triton_filter.weigh(halfway, out, 2, tables[1])
+        return
     values = images.float()
-    for axis, taps in enumerate(own or [np.array([down]), np.array([across])], 1):
-        taps = taps / (2 * taps.sum(axis=1, keepdims=True) - taps[:, :1])
-        taps = taps[:, taps.max(axis=0) > _SMALLEST_TAP]
-        weights = upload_array(taps.T.astype(np.float32), images.device)[..., None, None, None]
+    for axis, table in enumerate(tables, 1):
+        weights = table.T[..., None, None, None]
         reach, side = len(weights) - 1, images.shape[axis]
         wide = padded(values, axis, reach, reach, "reflect")
         values = values * weights[0]
@@ -33,3 +45,13 @@ def smooth(
             pair = wide.narrow(axis, reach - tap, side) + wide.narrow(axis, reach + tap, side)
             values = values.addcmul(pair, weights[tap])
     store_rounded(out, values)
+
+
+def _weights(taps: Array) -> Array:
+    taps = taps / (2 * taps.sum(axis=1, keepdims=True) - taps[:, :1])
+    return np.ascontiguousarray(taps[:, taps.max(axis=0) > _SMALLEST_TAP], np.float32)
+
+
+@functools.lru_cache(maxsize=256)
+def _fixed_weights(taps: tuple[float, ...]) -> Array:
+    return _weights(np.array([taps]))

@@ -7,11 +7,13 @@ import torch
 
 from feedline.core.columns import Array
 from feedline.core.tensors import Tensor
-from feedline.kernels.device.transfer import upload_array
+from feedline.kernels.device.transfer import upload_constant
 
 
 def scale_and_shift(images: Tensor, out: Tensor, scales: Array, offsets: Array) -> None:
-    _fill(out, images, np.stack([scales, offsets]).reshape(2, -1, 1, 1, 1))
+    factors = np.stack([scales, offsets])
+    are_alike = (factors == factors[:, :1]).all()
+    _fill(out, images, factors[:, : 1 if are_alike else None, None, None, None])
 
 
 def normalise(images: Tensor, out: Tensor, factors: Array, planar: bool) -> None:
@@ -19,5 +21,8 @@ def normalise(images: Tensor, out: Tensor, factors: Array, planar: bool) -> None
 
 
 def _fill(out: Tensor, images: Tensor, factors: Array) -> None:
-    scales, offsets = upload_array(factors, images.device)
-    out.copy_(torch.addcmul(offsets, images.float(), scales))
+    scales, offsets = upload_constant(factors, images.device)
+    if images.requires_grad or images.dtype not in (torch.uint8, torch.float32):
+        out.copy_(torch.addcmul(offsets, images.float(), scales))
+    else:
+        torch.addcmul(offsets, images, scales, out=out)

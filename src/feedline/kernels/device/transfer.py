@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ import torch
 from feedline.core import ownership, tensors
 from feedline.core.columns import Array, object_array
 from feedline.core.tensors import Tensor
+
+_LARGEST_CONSTANT = 1 << 10  # bytes
 
 
 def upload(value: Any, device: Any) -> Any:
@@ -32,6 +35,21 @@ def upload_array(array: Any, device: Any) -> Tensor:
     staged, view = _staging(array.size, array.dtype, device)
     view.reshape(array.shape)[...] = array
     return staged.to(device, non_blocking=True).view(array.shape)
+
+
+def upload_constant(array: Array, device: Any) -> Tensor:
+    """For a small table that is only read, and is likely to be the same for the next batch."""
+    if device.type != "cuda" or array.nbytes > _LARGEST_CONSTANT:
+        return upload_array(array, device)
+    stream = torch.cuda.current_stream(device)
+    return _constant(array.tobytes(), array.dtype, array.shape, stream)
+
+
+@functools.lru_cache(maxsize=256)
+def _constant(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...], stream: Any) -> Tensor:
+    """Each stream has its own, so the copy comes before every use, and the memory's reuse after."""
+    with torch.inference_mode(False):  # or autograd could not save it later
+        return upload_array(np.frombuffer(data, dtype).reshape(shape), stream.device)
 
 
 def upload_together(arrays: Sequence[Array], device: Any) -> list[Tensor]:

@@ -17,7 +17,7 @@ import triton.language as tl
 from feedline.core.columns import Array
 from feedline.core.tensors import Tensor
 from feedline.kernels import frames as field
-from feedline.kernels.device.transfer import upload_array
+from feedline.kernels.device.transfer import upload_array, upload_constant
 
 _BLOCK = 256
 
@@ -57,7 +57,7 @@ def resample(
     with torch.cuda.device_of(out):
         resample_batch[(count * blocks,)](
             upload_array(table, out.device),
-            out if factors is None else upload_array(factors, out.device),
+            out if factors is None else upload_constant(factors, out.device),
             out,
             blocks,
             CHANNELS=channels,
