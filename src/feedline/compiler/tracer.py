@@ -284,9 +284,8 @@ class _Tracer(Scope):
         if any(tree.is_branch(value.example) or value.example is None for value in outputs):
             raise Untraceable(f"{primitive.name} does not give columns")
         inputs = tuple(value.slot if isinstance(value, StandIn) else Constant(value) for value in values)
-        self.add(
-            Step(primitive, inputs, params, tuple(value.slot for value in outputs), self.part, calls), values
-        )
+        slots = tuple(value.slot for value in outputs)
+        self.add(Step(primitive, inputs, params, slots, self.part, calls, is_fresh=not is_shared), values)
         return result
 
     def draws(self, function: str, own_seed: int | None) -> Draws:
