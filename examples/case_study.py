@@ -5,10 +5,11 @@ Run it from the repository's root, after `make bench` has installed the peers:
     python -m examples.case_study [--cluster ADDRESS]
 
 With a GPU the step is ResNet-50's. With none it is a sleep. The GPU remedies then run for correctness, and
-only their part on the host is timed.
+only their part on the host is timed. A row that needs TensorFlow or Ray is left out where that is missing.
 """
 
 import argparse
+import importlib.util
 import itertools
 import tempfile
 import time
@@ -17,6 +18,7 @@ import numpy as np
 import torch
 
 import feedline as fl
+from benchmarks import accelerator
 from benchmarks.cluster import cluster
 from benchmarks.jobs import cifar, train
 from feedline.nn import Augment
@@ -26,7 +28,7 @@ WARM_SECONDS = 4  # for workers to start, and for chunks to grow
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 
-records, parse, clean, augment = cifar.feedline_parts()
+records, parse, clean, augment = cifar.feedline_parts(accelerator.cifar_files())
 
 
 def dilate(image, label):
@@ -58,8 +60,7 @@ def remedies(folder, address):
         "augmentation at the model's head": (blurred.map(rescale).to_device(DEVICE), True, blurred),
         "blur on the GPU": (on_device, True, dilated),
         "on the GPU, no augmentation": (on_device, False, dilated),
-        "auxiliary machine": (first.distribute(address), False, None),
-    }
+    } | ({"auxiliary machine": (first.distribute(address), False, None)} if address else {})
 
 
 def seconds_per_step(batches, step, seconds):
@@ -101,18 +102,18 @@ def run_steps(title, pipelines, step, seconds):
         report = fl.diagnose(dataset, step=(lambda batch: own_step(*batch)) if HAS_GPU else ideal, seconds=1)
         limit = report.bottleneck.label if report.input_bound else "the step"
         verdict = f"waits {report.input_wait:.0%}, limited by {limit}"
-        print(f"  {name:34} {fed / ideal:.3f}× ideal; {verdict}{remark}")
+        print(f"  {name:34} {fed / ideal:.3f}× the ideal {ideal * 1000:.1f} ms; {verdict}{remark}")
 
 
 def sleeping(seconds):
     return lambda images, labels: time.sleep(seconds)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cluster", help="an auxiliary machine; by default, workers on this one")
-    address = parser.parse_args().cluster or cluster().grown_to(2)
-
+def starting_point():
+    """Times tf.data, and gives the step. A sleep is sized by tf.data's speed."""
+    if HAS_GPU and not importlib.util.find_spec("tensorflow"):
+        print("The step is ResNet-50. TensorFlow is not installed, so tf.data is not run.")
+        return train.resnet_step()[0]
     peer = cifar.tf_data().as_numpy_iterator()
     step = train.resnet_step()[0] if HAS_GPU else sleeping(seconds_per_step(peer, sleeping(0), 2) / START)
 
@@ -122,8 +123,16 @@ def main():
     ideal = seconds_per_step(itertools.repeat(next(peer)), peer_step, 1)
     print(f"The step is {'ResNet-50' if HAS_GPU else 'a sleep'}, of {ideal * 1000:.0f} ms.")
     print(f"  {'tf.data':34} {seconds_per_step(peer, peer_step, 3) / ideal:.3f}× ideal")
-    del peer
+    return step
 
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--cluster", help="an auxiliary machine; by default, workers on this one")
+    address = parser.parse_args().cluster
+    if address is None and importlib.util.find_spec("ray"):
+        address = cluster().grown_to(2)
+    step = starting_point()
     with tempfile.TemporaryDirectory() as folder:
         pipelines = remedies(folder, address)
         run_steps("Feedline, with that step:", pipelines, step, 2)
