@@ -1,4 +1,5 @@
-PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+# TensorFlow and Ray, which the tests and benchmarks need, have no build for a later one.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 
@@ -29,7 +30,7 @@ bench: $(VENV)/.has-bench
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/.has-gpu)
 	@$(or $(GPU_PYTHON),$(VENV)/bin/python) -m benchmarks.gpu_check $(OPTIONS)
 
-# PYTHONS="python3.11 python3.13" tries each of them.
+# PYTHONS="python3.14 python3.15" tries each of them.
 ship-check: | $(VENV)/bin/pip
 	@$(VENV)/bin/python tests/shipping/ship_check.py $(PYTHONS)
 

@@ -13,7 +13,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -63,7 +63,6 @@ if TYPE_CHECKING:
 INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 
 Function = Callable[..., Any]
-Result = TypeVar("Result")
 _DEFAULTS = Options()
 
 
@@ -625,7 +624,7 @@ class Dataset(Pipeline):
         """Makes the next pass draw as pass number `epoch` does. Later ones go on from there."""
         bind.set_epoch(self._node, whole_number("epoch", epoch, 0))
 
-    def apply(self, transformation_func: Callable[[Dataset], Result]) -> Result:
+    def apply[Result](self, transformation_func: Callable[[Dataset], Result]) -> Result:
         return transformation_func(self)
 
     def __iter__(self) -> DatasetIterator:

@@ -75,6 +75,6 @@ try:
 except ValueError as error:
     print(*error.__notes__)
 """
-    shards, note = python("-c", script, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu").splitlines()
+    shards, *_, note = python("-c", script, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu").splitlines()
     assert shards == "[(0, [0, 1]), (1, [2, 3])]"
     assert "drop_remainder=True" in note

@@ -52,7 +52,7 @@ def test_a_dataloader_may_wrap_it_only_without_workers():
     wrapped = torch.utils.data.DataLoader(numbers(seed=0).to_torch(), batch_size=None)
     assert listed(wrapped) == listed(numbers(seed=0))
     with pytest.raises(RuntimeError, match="cannot run in a DataLoader's workers"):
-        list(torch.utils.data.DataLoader(numbers().to_torch(), batch_size=None, num_workers=1))
+        list(torch.utils.data.DataLoader(fl.Dataset.range(4).to_torch(), batch_size=None, num_workers=1))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -20,7 +20,7 @@ def test_distributions_across_elements_and_within_one():
     for sample in (draws(lambda _: fl.random.uniform(2, 5)), fl.random.uniform(2, 5, 20_000, seed=1)):
         assert sample.dtype == np.float32 and stats.kstest(sample, "uniform", (2, 3)).pvalue > 1e-3
     for sample in (draws(lambda _: fl.random.normal(1, 2)), fl.random.normal(1, 2, 20_000, seed=1)):
-        assert stats.kstest(sample, "norm", (1, 2)).pvalue > 1e-3
+        assert stats.kstest(sample, stats.norm(1, 2).cdf).pvalue > 1e-3
     assert (
         stats.chisquare(np.bincount(draws(lambda _: fl.random.integers(-3, 4)) + 3, minlength=7)).pvalue
         > 1e-3

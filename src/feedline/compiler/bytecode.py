@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import dis
 import functools
+import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-# Instructions that touch only the stack, local variables and new objects, in Python 3.11 to 3.14.
+# Instructions that touch only the stack, local variables and new objects, in Python 3.12 to 3.15.
 _HARMLESS = frozenset(
     """BINARY_OP BINARY_SLICE BINARY_SUBSCR BUILD_CONST_KEY_MAP BUILD_LIST BUILD_MAP BUILD_SET BUILD_SLICE
     BUILD_STRING BUILD_TUPLE CALL CALL_FUNCTION_EX CALL_INTRINSIC_1 CALL_KW CHECK_EXC_MATCH COMPARE_OP
     CONTAINS_OP CONVERT_VALUE COPY COPY_FREE_VARS DELETE_FAST DELETE_SUBSCR DICT_MERGE DICT_UPDATE END_FOR
     FORMAT_SIMPLE FORMAT_VALUE FORMAT_WITH_SPEC FOR_ITER GET_ITER IS_OP JUMP_BACKWARD
-    JUMP_BACKWARD_NO_INTERRUPT JUMP_FORWARD JUMP_IF_FALSE_OR_POP JUMP_IF_TRUE_OR_POP KW_NAMES LIST_APPEND
-    LIST_EXTEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_ATTR LOAD_CLOSURE LOAD_COMMON_CONSTANT LOAD_CONST
-    LOAD_DEREF LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_FAST_CHECK LOAD_GLOBAL LOAD_METHOD LOAD_SMALL_INT
-    MAKE_CELL MAKE_FUNCTION MAP_ADD POP_EXCEPT POP_ITER POP_TOP PUSH_EXC_INFO PUSH_NULL RAISE_VARARGS RERAISE
-    RETURN_CONST RETURN_GENERATOR RETURN_VALUE SET_ADD SET_FUNCTION_ATTRIBUTE SET_UPDATE STORE_DEREF
-    STORE_FAST STORE_SLICE STORE_SUBSCR SWAP TO_BOOL UNARY_INVERT UNARY_NEGATIVE UNARY_NOT UNARY_POSITIVE
-    UNPACK_EX UNPACK_SEQUENCE YIELD_VALUE""".split()  # noqa: SIM905
+    JUMP_BACKWARD_NO_INTERRUPT JUMP_FORWARD KW_NAMES LIST_APPEND LIST_EXTEND LOAD_ASSERTION_ERROR LOAD_ATTR
+    LOAD_CLOSURE LOAD_CONST LOAD_DEREF LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_FAST_CHECK LOAD_GLOBAL
+    LOAD_SMALL_INT MAKE_CELL MAKE_FUNCTION MAP_ADD POP_EXCEPT POP_ITER POP_TOP PUSH_EXC_INFO PUSH_NULL
+    RAISE_VARARGS RERAISE RETURN_CONST RETURN_GENERATOR RETURN_VALUE SET_ADD SET_FUNCTION_ATTRIBUTE
+    SET_UPDATE STORE_DEREF STORE_FAST STORE_SLICE STORE_SUBSCR SWAP TO_BOOL UNARY_INVERT UNARY_NEGATIVE
+    UNARY_NOT UNARY_POSITIVE UNPACK_EX UNPACK_SEQUENCE YIELD_VALUE""".split()  # noqa: SIM905
 )
-_IGNORED = frozenset({"CACHE", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "RESUME"})
+_IGNORED = frozenset({"CACHE", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "RESUME"})
+_WITH_SHORTCUTS = frozenset({"tuple", "list", "set", repr(any), repr(all)})
 _ITEM_WRITES = frozenset({"STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"})
 _REASONS = {
     "STORE_GLOBAL": "assigns to the global {}",
@@ -115,7 +116,7 @@ def _read(code: types.CodeType, scopes: Scopes, facts: Facts) -> None:
                 path.append(str(instructions[index].value))
             scope = scopes[path[0]] if named else "global"
             facts.references.append(Reference(scope, tuple(path), _use(instructions, index, facts.calls)))
-        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+        elif name == "LOAD_ATTR":
             facts.attributes.append((str(value), _use(instructions, index, facts.calls)))
         else:
             _note(instructions, index, scopes, facts)
@@ -126,7 +127,7 @@ def _read(code: types.CodeType, scopes: Scopes, facts: Facts) -> None:
 
 
 def _continues_path(instruction: Instruction) -> bool:
-    return instruction.name in ("LOAD_ATTR", "LOAD_METHOD") and not instruction.is_target
+    return instruction.name == "LOAD_ATTR" and not instruction.is_target
 
 
 def _note(instructions: Sequence[Instruction], index: int, scopes: Scopes, facts: Facts) -> None:
@@ -180,8 +181,7 @@ def _use(instructions: Sequence[Instruction], loaded: int, first_call: int) -> U
             continue
         if name == "PUSH_NULL" and index == loaded + 1 and _NULL_FOLLOWS_CALLEE:
             continue
-        if name == "COPY" and any(later.name == "SWAP" for later in instructions[index:]):
-            # How `x[i] += 1` and `x.n += 1` begin.
+        if name == "COPY" and _begins_update(instructions[index:]):
             return Use("written" if value == above + 1 else "unknown")
         if "JUMP" in name or name in ("COPY", "SWAP", "FOR_ITER") or instruction.is_target:
             break
@@ -211,19 +211,31 @@ def _use(instructions: Sequence[Instruction], loaded: int, first_call: int) -> U
     return Use("unknown")
 
 
+def _begins_update(instructions: Sequence[Instruction]) -> bool:
+    """Whether this COPY is the start of `x.n += 1` or `x[i] += 1`, and not of `with x` or `y = z = x`."""
+    copy, following = instructions[:2]
+    return following.name == "LOAD_ATTR" if copy.value == 1 else following[:2] == copy[:2]
+
+
 _NULL_FOLLOWS_CALLEE = "CALL_KW" in dis.opmap
+_GENERATORS_GET_ITERABLES = sys.version_info >= (3, 15)  # where they got iterators
 
 
 @functools.lru_cache(maxsize=256)
 def _instructions(code: types.CodeType) -> list[Instruction]:
-    """The instructions, with those that do two things taken apart."""
+    """The instructions in one spelling for all versions, with those that do two things taken apart."""
     result: list[Instruction] = []
+    kept = list(_without_shortcuts(list(dis.get_instructions(code))))
+    targets = {found.argval for found in kept if found.opcode in dis.hasjrel}
+    targets |= {entry.target for entry in dis.Bytecode(code).exception_entries}  # type: ignore[attr-defined]
     is_target = False
-    for found in dis.get_instructions(code):
-        name, value = found.opname.replace("_BORROW", ""), found.argval
-        is_target = is_target or found.is_jump_target
+    for found in kept:
+        name, value = found.opname.replace("_BORROW", "").replace("COMMON_CONSTANT", "CONST"), found.argval
+        is_target = is_target or found.offset in targets
         if name in _IGNORED:
             continue
+        if _GENERATORS_GET_ITERABLES and (name, value) == ("CALL", 0) and not _ends_callee(result[-1]):
+            result.append(Instruction("GET_ITER", None, 0, "", is_target))
         if name.count("_FAST") == 2:
             for verb, variable in zip(name.split("_")[::2], value):
                 result.append(
@@ -232,7 +244,25 @@ def _instructions(code: types.CodeType) -> list[Instruction]:
                 is_target = False
         else:
             value = code.co_consts[found.arg or 0] if name == "KW_NAMES" else value
-            effect = dis.stack_effect(found.opcode, found.arg, jump=False)
+            effect = 0 if name == "GET_ITER" else dis.stack_effect(found.opcode, found.arg, jump=False)
             result.append(Instruction(name, value, effect, found.argrepr, is_target))
         is_target = False
     return [*result, Instruction("RETURN_VALUE", None, -1)]
+
+
+def _ends_callee(instruction: Instruction) -> bool:
+    """If not, a call with no arguments starts a generator expression on the value before it."""
+    return instruction.name == "PUSH_NULL" or "+ NULL" in instruction.text
+
+
+def _without_shortcuts(instructions: Sequence[dis.Instruction]) -> Iterator[dis.Instruction]:
+    """`any(… for …)` and its like are compiled twice: as a loop if `any` is the built-in, else as a call."""
+    call_offset = 0
+    for index, found in enumerate(instructions):
+        if found.opname == "COPY" and found.offset >= call_offset:
+            test = [each for each in instructions[index + 1 : index + 6] if each.opname not in _IGNORED][:3]
+            is_test = [each.opname for each in test] == ["LOAD_COMMON_CONSTANT", "IS_OP", "POP_JUMP_IF_FALSE"]
+            if is_test and test[0].argrepr in _WITH_SHORTCUTS:
+                call_offset = test[2].argval
+        if found.offset >= call_offset:
+            yield found

@@ -23,7 +23,7 @@ from feedline.compiler import allowed
 from feedline.compiler.bytecode import Reference, Use, facts_of
 from feedline.core import ownership, tree
 from feedline.core.function import Proof, name_of
-from feedline.core.modules import is_user_module
+from feedline.core.modules import imported, is_user_module
 from feedline.core.node import Calling, Pipeline
 
 _MISSING = object()
@@ -38,7 +38,7 @@ _RECORD_METHODS = frozenset({"__init__", "__post_init__", "__repr__", "__eq__", 
 # No operator that a proved function can use runs these.
 _LIFE_CYCLE_METHODS = _RECORD_METHODS | frozenset(
     """__call__ __copy__ __deepcopy__ __del__ __delattr__ __getnewargs__ __getstate__ __reduce__ __reduce_ex__
-    __setattr__ __setstate__ __str__""".split()  # noqa: SIM905
+    __setattr__ __setstate__ __str__ __annotate_func__""".split()  # noqa: SIM905
 )
 
 
@@ -182,7 +182,7 @@ class _Examiner:
             cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
             value = self.watch(functools.partial(_contents, cell))
         else:
-            value = self.watch(functools.partial(function.__globals__.get, name, _MISSING))
+            value = self.watch(functools.partial(_global, function.__globals__, name))
             value = getattr(builtins, name, _MISSING) if value is _MISSING else value
         if reference.scope != "local":
             self.proof.read.add(_variable(function, name))
@@ -200,7 +200,7 @@ class _Examiner:
                 name in vars(owner) and _is_data(vars(owner)[name])
             ):
                 return getattr(owner, name, _MISSING)
-            return self.watch(functools.partial(vars(owner).get, name, _MISSING))
+            return self.watch(functools.partial(_global, vars(owner), name))
         if name in allowed.WRITING_METHODS and not is_user_module(type(owner).__module__):
             self.keep_home(f"calls {title}.{name}")
         if type(inspect.getattr_static(type(owner), "__getattribute__")) is not types.WrapperDescriptorType:
@@ -515,6 +515,10 @@ def _variable(function: types.FunctionType, name: str) -> Hashable:
     if name in function.__code__.co_freevars:
         return id((function.__closure__ or ())[function.__code__.co_freevars.index(name)])
     return id(function.__globals__), name
+
+
+def _global(space: dict[str, Any], name: str) -> Any:
+    return imported(space.get(name, _MISSING))
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -22,7 +22,7 @@ import numpy as np
 from feedline.compiler.bytecode import Reference, facts_of
 from feedline.core import ownership
 from feedline.core.columns import Column, column_of
-from feedline.core.modules import is_user_module
+from feedline.core.modules import imported, is_user_module
 from feedline.core.primitive import Primitive, Traced
 
 # `record(name, function, arguments)` gives the stand-in for `function(*arguments)`.
@@ -99,7 +99,7 @@ def _copy(function: types.FunctionType, record: Record, copies: dict[int, Any]) 
         if scope == "free":
             cells[name].cell_contents = _substitute(cells[name].cell_contents, references, 1, record, copies)
         elif scope == "global":
-            value = names[name] if name in names else getattr(builtins, name)
+            value = imported(names[name]) if name in names else getattr(builtins, name)
             names[name] = _substitute(value, references, 1, record, copies)
 
 

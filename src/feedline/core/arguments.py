@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 
 def whole_number(name: str, value: Any, least: int | None = None) -> int:
@@ -31,6 +29,6 @@ def tunable(name: str, value: Any) -> int | None:
     return number
 
 
-def in_fixed_order(values: Iterable[Item]) -> list[Item]:
+def in_fixed_order[Item](values: Iterable[Item]) -> list[Item]:
     """A set is sorted, since its own order differs from one process to the next."""
     return sorted(values, key=str) if isinstance(values, set | frozenset) else list(values)

@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import sysconfig
+import types
+from typing import Any
+
+LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)  # since Python 3.15
+
+
+def imported(value: Any) -> Any:
+    """A module's variable as code sees it. Until its first use, `lazy import` leaves a placeholder there."""
+    if type(value) is LAZY_IMPORT:
+        with contextlib.suppress(ImportError):  # the code may never get to it
+            return value.resolve()
+    return value
 
 
 def is_user_module(name: str | None) -> bool:

@@ -9,9 +9,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar, cast
-
-Result = TypeVar("Result")
+from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://")
 _MOST_NAMES = 1_000_000
@@ -61,7 +59,7 @@ def file_size(path: str) -> int:
     return file_status(path).size
 
 
-def each_concurrently(function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+def each_concurrently[Result](function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
     """`map`, for work that mostly waits for a disk or a server."""
     if len(paths) < 2:
         yield from map(function, paths)
@@ -75,7 +73,7 @@ def each_concurrently(function: Callable[[str], Result], paths: Sequence[str]) -
         pool.shutdown(cancel_futures=True)
 
 
-def map_over_files(function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+def map_over_files[Result](function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
     """`map`, for work that is quick on a local file and a round trip on a server."""
     return each_concurrently(function, paths) if is_url(paths[0]) else map(function, paths)
 

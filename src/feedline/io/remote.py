@@ -11,11 +11,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError
-
-Result = TypeVar("Result")
 
 # Seconds before each new try. A try that brought some bytes starts the list again.
 PAUSES = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
@@ -45,7 +43,7 @@ def status(url: str) -> Status:
     return retried(url, server_for(url).status)
 
 
-def retried(url: str, attempt: Callable[[], Result]) -> Result:
+def retried[Result](url: str, attempt: Callable[[], Result]) -> Result:
     """Raises ConnectionError once the tries are used up, whatever the client library raised."""
     pauses = iter(PAUSES)
     while True:

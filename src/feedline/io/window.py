@@ -8,7 +8,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,10 +31,9 @@ _GROWTH = 4
 _FITTED_BLOCKS = 1 << 19, 1 << 25
 
 _wanted_records: ContextVar[int] = ContextVar("feedline_wanted_records", default=0)
-Block = TypeVar("Block")
 
 
-def sized_for(wanted: Callable[[], int], blocks: Iterator[Block]) -> Iterator[Block]:
+def sized_for[Block](wanted: Callable[[], int], blocks: Iterator[Block]) -> Iterator[Block]:
     """The same records. A window that `blocks` reads through learns how many are wanted each time."""
     while True:
         token = _wanted_records.set(wanted())

@@ -7,15 +7,13 @@ operator takes for one step, `model` what limits the loop, and `advice` what eac
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from feedline.adapters.loader import Loader
     from feedline.dataset import Dataset
     from feedline.profiler.report import Report
     from feedline.profiler.watching import Watch
-
-Element = TypeVar("Element")
 
 
 def diagnose(
@@ -41,7 +39,7 @@ def diagnose(
     return run(dataset, step, steps, seconds)
 
 
-def watch(loader: Iterable[Element]) -> Watch[Element]:
+def watch[Element](loader: Iterable[Element]) -> Watch[Element]:
     """The same elements, from any loader, with the waiting for them and the machine's use measured.
 
     Loop over it in the loader's place, and read its `input_wait`, `stats()` or `report()` at any time.

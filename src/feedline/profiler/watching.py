@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from feedline.core.counters import current_meter
 from feedline.profiler.analysis import Trial, analyse
@@ -15,10 +15,8 @@ from feedline.profiler.report import Report
 from feedline.profiler.system import Monitor
 from feedline.runtime.iterator import DatasetIterator, observers
 
-Element = TypeVar("Element")
 
-
-class Watch(Generic[Element]):
+class Watch[Element]:
     """Stands in for a loader, for any number of epochs. Its length and other attributes are the loader's.
 
     The first step is left out of every figure, since workers start and models compile in it.

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import io
 import mmap
+import operator
 import os
 import pickle
 import sys
@@ -23,7 +24,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from feedline.core.modules import is_user_module
+from feedline.core.modules import LAZY_IMPORT, is_user_module
 from feedline.core.random_state import reseed_generators_in
 
 _SMALLEST_BUFFER = 1 << 14
@@ -126,6 +127,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return (self.same_host and _mapped(value)) or NotImplemented
         if isinstance(value, BaseException):
             return _reduce_error(value)
+        if type(value) is LAZY_IMPORT:
+            return operator.getitem, ((value.resolve(),), 0)
         if self.from_worker:
             if isinstance(value, type) and value in _received_classes:
                 return _sent_class, (_received_classes[value],)

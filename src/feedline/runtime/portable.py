@@ -10,7 +10,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from feedline.compiler.proof import prove
 from feedline.compiler.stages import Fetch, Work
@@ -23,8 +23,6 @@ from feedline.core.opened import watch_opened_files
 from feedline.core.random_state import reseed_generators_in, reseed_global_generators
 from feedline.ops.rows import Rows
 from feedline.runtime.pickling import Pickled, dump, load
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +49,7 @@ class Reply(NamedTuple):
     random_calls: set[str]
 
 
-class Packed(Generic[Value]):
+class Packed[Value]:
     """Work as a pool sends it. It is packed again when something that a function captured changes."""
 
     def __init__(self) -> None:

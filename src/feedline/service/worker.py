@@ -11,14 +11,13 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core import buffers
 from feedline.runtime.pickling import Pickled, dump
 
-Value = TypeVar("Value")
 _MOST_BORROWED_BYTES = 128 << 20
 _borrowed: dict[int, int] = {}
 
@@ -72,7 +71,7 @@ def borrowed_from_ray(pickled: Pickled) -> Pickled:
     return pickled
 
 
-class Recent(Generic[Value]):
+class Recent[Value]:
     """The values that were used last. It is for one thread."""
 
     def __init__(self, most: int, discard: Callable[[Value], None] = lambda value: None) -> None:

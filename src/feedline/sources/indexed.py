@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import field
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from feedline.io.stretches import read_stretches
 from feedline.io.window import Spans
 from feedline.sources.catalogue import NO_TABLE, Catalogue, FileIndex, catalogue_of
 from feedline.sources.files import Block, FileSource, chunk_of
-
-Held = TypeVar("Held")
 
 
 @node_class
@@ -60,7 +58,7 @@ class IndexedFileSource(FileSource):
     def prepare(self, run: Run) -> None:
         self.catalogue()
 
-    def held(self, name: str, make: Callable[[], Held]) -> Held:
+    def held[Held](self, name: str, make: Callable[[], Held]) -> Held:
         """What `make` gave earlier in this pass."""
         if self.this_pass is None:
             return make()

@@ -31,7 +31,7 @@ from feedline.compiler.bind import proof_of
 from feedline.compiler.bytecode import Reference, facts_of
 from feedline.core import ownership
 from feedline.core.dice import Dice
-from feedline.core.modules import is_installed, is_user_module
+from feedline.core.modules import imported, is_installed, is_user_module
 from feedline.core.node import Calling, Node, Pipeline
 from feedline.sources.files import FileNames
 from feedline.store.sinks import as_bytes
@@ -50,7 +50,7 @@ _NOT_CONTENT = frozenset(
 _BOOKKEEPING = frozenset(
     """__dict__ __weakref__ __module__ __doc__ __annotations__ __annotate_func__ __annotations_cache__
     __firstlineno__ __static_attributes__ __slotnames__ __orig_bases__ __parameters__ __dataclass_fields__
-    __dataclass_params__ _abc_impl""".split()  # noqa: SIM905
+    __dataclass_params__ __classdictcell__ _abc_impl""".split()  # noqa: SIM905
 )
 _NO_STATE = (
     _thread.LockType,
@@ -122,6 +122,7 @@ class _Digester:
 
     def digest(self, value: Any, owner: Any = _MISSING) -> bytes:
         """With an `owner`, the value is a function that is bound to it."""
+        value = imported(value)
         if type(value) in _ATOMS:
             return _hash(type(value).__name__, value if type(value) in (str, bytes) else _text(value))
         key = id(value), id(owner)
@@ -275,11 +276,6 @@ class _Digester:
         own = code.co_varnames[0] if code.co_argcount and owner is not _MISSING else None
         if owner is not _MISSING and (own not in facts.followed or "__class__" in cells):
             yield self.digest(owner)
-        # `(x := value)` and `x = y = value` begin as `value.count += 1` does.
-        writes_are_clear = not any(
-            (first.opname, first.arg) == ("COPY", 1) and second.opname != "LOAD_ATTR"
-            for first, second in zip(instructions, instructions[1:])  # noqa: RUF007
-        )
         for reference in facts.references:
             name = reference.path[0]
             if reference.scope == "global":
@@ -287,7 +283,7 @@ class _Digester:
             else:
                 value = cells[name] if reference.scope == "free" else owner if name == own else _MISSING
             # What is only written to, such as a count of calls, cannot reach the result.
-            if value is not _MISSING and not (writes_are_clear and reference.use.kind == "written"):
+            if value is not _MISSING and reference.use.kind != "written":
                 self.name = ".".join(reference.path)
                 yield self._reached(value, reference)
         for index, instruction in enumerate(instructions):
@@ -302,7 +298,7 @@ class _Digester:
 
     def _reached(self, value: Any, reference: Reference) -> bytes:
         """Only the attribute that is named, so that `args.size` does not bring in `args.learning_rate`."""
-        path = reference.path[1:]
+        value, path = imported(value), reference.path[1:]
         for index, name in enumerate(path):
             if isinstance(value, types.ModuleType):
                 module, value = value, getattr(value, name, None)

@@ -6,20 +6,19 @@ cannot allocate. Python cannot call them: the wrappers for that take as long to 
 
 from __future__ import annotations
 
-from typing import cast
+from collections.abc import Callable
+from typing import Any, cast
 
 import numba
-
-from feedline.kernels.cpu.jit import Function
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiled into each caller, where constant arguments fold away."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
-def routine(function: Function) -> Function:
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """Left for LLVM to inline or not."""
     return cast(Function, numba.njit(**_OPTIONS)(function))

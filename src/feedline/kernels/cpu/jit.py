@@ -10,7 +10,7 @@ import sys
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import llvmlite.binding
 import numba
@@ -19,8 +19,6 @@ from numpy.typing import DTypeLike
 
 from feedline.core import compiling
 from feedline.core.folders import cache_folder
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def reads(dtype: DTypeLike, ndim: int = 1) -> Any:
@@ -33,12 +31,14 @@ def writes(dtype: DTypeLike, ndim: int = 1) -> Any:
     return numba.types.Array(numba.from_dtype(dtype), ndim, "C")
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper for kernels, compiled into each one that calls it."""
     return cast(Function, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
 
 
-def kernel(*arguments: Any, variant: str = "") -> Callable[[Function], Function]:
+def kernel[Function: Callable[..., Any]](
+    *arguments: Any, variant: str = ""
+) -> Callable[[Function], Function]:
     """An entry point with exactly these argument types.
 
     A factory that makes several kernels from one function names each with `variant`. Every kernel then

@@ -36,6 +36,7 @@ def _launch(
             HOW=how,
             ROUNDS=how == "sum" and out.dtype == torch.uint8,
             BLOCK=_BLOCK,
+            enable_fp_fusion=True,
         )
 
 

@@ -34,6 +34,7 @@ def bilinear(images: Tensor, out: Tensor, matrices: Array, fill: str, fill_value
             ROUNDS=out.dtype == torch.uint8,
             REAL=tl.float64 if large else tl.float32,
             BLOCK=_BLOCK,
+            enable_fp_fusion=True,
         )
 
 
