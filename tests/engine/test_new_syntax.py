@@ -101,4 +101,4 @@ def test_lazy_imports(tmp_path, settings, dataset):
         (tmp_path / "helper.py").write_text(f"def step(x): return x + {added}")
         done = subprocess.run([sys.executable, "-B", "main.py"], cwd=tmp_path, capture_output=True, text=True)
         assert done.stdout == f"{[2 * (x + added) for x in range(3)]} True\n", done.stderr
-        assert "lazy_import" not in done.stderr
+        assert "pickle" not in done.stderr
