@@ -1,9 +1,12 @@
 """What recent Pythons compile in new ways is judged as its plain spelling is."""
 
+import functools
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
+import numpy as np
 import pytest
 from engine.support import assert_same_stream
 
@@ -12,6 +15,8 @@ from feedline.compiler.proof import prove
 
 SIZES = [1, 2, 3]
 SEEN = []
+BUFFER = np.zeros(3)
+FILE = Path("0.txt")
 LOCK = threading.Lock()
 
 
@@ -42,6 +47,8 @@ def with_a_loop(x):
         lambda x: x + sum(size for size in SIZES),
         lambda x: x + tuple(size + 1 for size in SIZES)[1:][0],
         lambda x: x + len(list(size for size in SIZES)),  # noqa: C400
+        lambda x: np.stack([x * size for size in SIZES]) - np.asarray(SIZES),
+        lambda x: np.stack([x * a * b for a in SIZES for b in range(a) if b], axis=0).sum() + SIZES[0],
         with_none,
         with_annotations,
         with_a_loop,
@@ -59,9 +66,13 @@ def test_it_is_proved_and_can_be_traced(function):
         lambda x: any(SEEN.append(size) for size in SIZES),
         lambda x: tuple(size for size in SEEN.pop()),
         lambda x: all(size for size in [SEEN.clear()]),
+        lambda x: np.add([size for size in SIZES], x, BUFFER),  # noqa: C416
+        lambda x: [row.append(x) for row in [SEEN]],
+        lambda x: FILE.copy(f"{x}.txt"),
+        lambda x: FILE.replace(f"{x}.txt"),
     ],
 )
-def test_an_effect_in_a_generator_expression_is_seen(function):
+def test_an_effect_is_seen(function):
     assert not prove(function).pure
 
 
@@ -79,6 +90,43 @@ def test_with_is_not_taken_for_a_write():
 
     proof = prove(locked)
     assert not proof.pure and not proof.stays_home
+
+
+def test_a_partial_in_a_class_does_not_freeze_its_object():
+    class Scaler:
+        factor = 1
+        double = functools.partial(lambda self, x, by: x * self.factor * by, by=2)
+
+    scaler = Scaler()
+    dataset = fl.Dataset.range(4).map(lambda x: scaler.double(x))
+    assert list(dataset) == [0, 2, 4, 6]
+    scaler.factor = 10
+    assert list(dataset) == [0, 20, 40, 60]
+
+
+ONLY_FOR_TYPES = """
+import dataclasses, os, typing
+import feedline as fl
+if typing.TYPE_CHECKING:
+    from torch import Tensor
+
+def pid(x: Tensor, *, depth=1) -> Tensor:
+    return pid(x, depth=0) if depth else os.getpid()
+
+@dataclasses.dataclass
+class Items:
+    weights: Tensor
+    def __len__(self): return 3
+    def __getitem__(self, index) -> Tensor: return os.getpid()
+
+mapped = fl.Dataset.range(3).map(pid, 2, executor="process")
+print([os.getpid() in list(ds) for ds in (mapped, fl.Dataset.from_sequence(Items(None), 2))])
+"""
+
+
+def test_annotations_that_cannot_be_evaluated_go_to_processes():
+    done = subprocess.run([sys.executable, "-c", ONLY_FOR_TYPES], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[False, False]\n", "")
 
 
 LAZY = """
@@ -102,3 +150,18 @@ def test_lazy_imports(tmp_path, settings, dataset):
         done = subprocess.run([sys.executable, "-B", "main.py"], cwd=tmp_path, capture_output=True, text=True)
         assert done.stdout == f"{[2 * (x + added) for x in range(3)]} True\n", done.stderr
         assert "pickle" not in done.stderr
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_lazy_submodules_and_missing_packages_go_to_processes():
+    script = """
+lazy import xml.dom.minidom
+lazy import not_installed
+import feedline as fl
+def tag(x): return not_installed.tag(x) if x else xml.dom.minidom.parseString("<a/>").firstChild.tagName
+tags = iter(fl.Dataset.range(2).map(tag, executor="process"))
+print(next(tags))
+next(tags)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "a\n" and "ImportError: <lazy_import 'not_installed'> cannot be" in done.stderr

@@ -38,6 +38,8 @@ CLASS = "class F:\n def __init__(self): self.n = {}\n def add(self, x): return x
 # Each has one place at which 1 is edited to 2.
 EDITS = {
     "body": "ds = ds.map(lambda x: x + {})",
+    "field type": "import dataclasses as d\nT1, T2 = np.int8, np.int16\n@d.dataclass\nclass R: x: T{}\n"
+    "ds = ds.map(lambda x: d.fields(R)[0].type(x))",
     "constant": "N = {}\nds = ds.map(lambda x: x + N)",
     "closure": "ds = ds.map((lambda n: lambda x: x + n)({}))",
     "default": "ds = ds.map(lambda x, n={}: x + n)",

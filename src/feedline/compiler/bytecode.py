@@ -173,9 +173,17 @@ def _is_in_place(instruction: Instruction) -> bool:
 
 def _use(instructions: Sequence[Instruction], loaded: int, first_call: int) -> Use:
     """Follows the stack from a load to the instruction that takes the value off it."""
-    above = keywords = 0
+    above = keywords = skip_to = 0
     for index in range(loaded + 1, len(instructions)):
         instruction = name, value, effect, text, _ = instructions[index]
+        if index < skip_to:
+            continue
+        if name == "LOAD_FAST_AND_CLEAR" and not instruction.is_target:
+            # A comprehension, which replaces what it goes through with its result.
+            if not above:
+                return Use("lookup")
+            skip_to = _after_comprehension(instructions, index)
+            continue
         if name == "KW_NAMES" or (name == "LOAD_CONST" and instructions[index + 1].name == "CALL_KW"):
             keywords = len(value)  # type: ignore[arg-type]
             continue
@@ -209,6 +217,18 @@ def _use(instructions: Sequence[Instruction], loaded: int, first_call: int) -> U
         else:
             break
     return Use("unknown")
+
+
+def _after_comprehension(instructions: Sequence[Instruction], start: int) -> int:
+    """Past the loop, and the stores that give its variables their old values back. If unsure, the end."""
+    names = [instruction.name for instruction in instructions[start:]]
+    variables, depth = names[: names.index("SWAP")].count("LOAD_FAST_AND_CLEAR"), 0
+    for index, name in enumerate(names):
+        depth += (name == "FOR_ITER") - (name == "END_FOR")
+        if name == "END_FOR" and not depth:
+            ending = ["END_FOR", "POP_ITER", "SWAP", *["STORE_FAST"] * variables]
+            return start + (index + len(ending) if names[index:][: len(ending)] == ending else len(names))
+    return len(instructions)
 
 
 def _begins_update(instructions: Sequence[Instruction]) -> bool:

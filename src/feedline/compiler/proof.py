@@ -29,6 +29,7 @@ from feedline.core.node import Calling, Pipeline
 _MISSING = object()
 _UNKNOWN = Use("unknown")
 _CONSTANT_TYPES = (np.dtype, re.Pattern, range, slice, type(...), pathlib.PurePath, ownership.Unchanging)
+_METHOD_TYPES = (types.FunctionType, functools.partial, property, classmethod, staticmethod)
 _CONTAINERS = (list, tuple, dict, set, frozenset, bytearray)
 # Larger values are guarded by identity and length only, so what is derived from them cannot be kept.
 _LARGEST_COMPARED_ITEMS, _LARGEST_COMPARED_BYTES = 4096, 1 << 18
@@ -213,13 +214,17 @@ class _Examiner:
         if isinstance(found, property) and isinstance(found.fget, types.FunctionType):
             self.function(found.fget, (owner,), {})
             return found.fget(owner) if self.proof.pure and not self.writes else _MISSING
-        return _MISSING if hasattr(type(found), "__get__") and not callable(found) else found
+        # Any other descriptor in a class, such as a `partial`, gives something else when it is looked up.
+        is_own = callable(found) and name in getattr(owner, "__dict__", ())
+        return _MISSING if hasattr(type(found), "__get__") and not is_own else found
 
     def attribute(self, name: str, use: Use) -> None:
         called = use.kind == "called"
         self.attributes.add(name)
         if name in allowed.WRITING_METHODS or _reaches_out(allowed.OUT_OF_METHOD.get(name), use, name):
             self.writes = True
+        if name in ("copy", "replace") and called and use.positional == 1:
+            self.refuse(f"calls .{name} as on a Path, where it writes a file")
         if not allowed.is_allowed_attribute(name, called) and not (
             self.makes_datasets and name in allowed.DATASET_METHODS
         ):
@@ -435,7 +440,9 @@ def _operators_of(owner: Any) -> set[str]:
         name
         for base in kind.__mro__
         for name, member in vars(base).items()
-        if isinstance(member, types.FunctionType) and name.startswith("__") and name.endswith("__")
+        if isinstance(member, types.FunctionType | functools.partial)
+        and name.startswith("__")
+        and name.endswith("__")
     } - _LIFE_CYCLE_METHODS
 
 
@@ -477,7 +484,11 @@ def _is_made_without_code(kind: type) -> bool:
     if not issubclass(kind, Exception):
         return issubclass(kind, tuple) and "_make" in vars(kind)
     own = [base for base in kind.__mro__ if base.__module__ != "builtins"]
-    return not any(callable(member) for base in own for member in vars(base).values())
+    return not any(
+        callable(member) and name != "__annotate_func__"
+        for base in own
+        for name, member in vars(base).items()
+    )
 
 
 def _is_record(value: Any) -> bool:
@@ -490,7 +501,7 @@ def _is_record(value: Any) -> bool:
 
 def _has_no_methods(kind: type) -> bool:
     return not any(
-        isinstance(member, types.FunctionType | property | classmethod | staticmethod | list | dict | set)
+        isinstance(member, (*_METHOD_TYPES, list, dict, set))
         and name not in _RECORD_METHODS
         and not name.startswith("_" if issubclass(kind, enum.Enum) else ("__dataclass", "__annot"))
         and name not in ("__setattr__", "__delattr__")

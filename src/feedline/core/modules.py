@@ -20,6 +20,13 @@ def imported(value: Any) -> Any:
     return value
 
 
+def annotations_as_text(owner: Any) -> dict[str, str]:
+    """They may name what is imported only for a type checker."""
+    import annotationlib
+
+    return annotationlib.get_annotations(owner, format=annotationlib.Format.STRING)
+
+
 def is_user_module(name: str | None) -> bool:
     """True for a script, a notebook, and Python files outside the standard library and site-packages."""
     if name is None or name == "__main__" or name not in sys.modules:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import glob
-import io
 import itertools
 import os
 import re
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://")
+_BUFFER_BYTES = 1 << 13  # large reads bypass it, so more would only slow a look at a header
 _MOST_NAMES = 1_000_000
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
 
@@ -23,7 +23,7 @@ def is_url(path: str) -> bool:
 def open_file(path: str, mode: Literal["rb", "wb"] = "rb") -> BinaryIO:
     if not is_url(path):
         # With its size given, `open` need not ask whether the file is a terminal.
-        return open(path, mode, io.DEFAULT_BUFFER_SIZE)
+        return open(path, mode, _BUFFER_BYTES)
     if mode == "rb":
         from feedline.io.remote_file import RemoteFile
 

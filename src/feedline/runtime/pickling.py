@@ -19,12 +19,13 @@ import traceback
 import types
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ForwardRef, NamedTuple
 
 import cloudpickle
 import numpy as np
 
-from feedline.core.modules import LAZY_IMPORT, is_user_module
+from feedline.compiler.bytecode import facts_of
+from feedline.core.modules import LAZY_IMPORT, annotations_as_text, imported, is_user_module
 from feedline.core.random_state import reseed_generators_in
 
 _SMALLEST_BUFFER = 1 << 14
@@ -127,8 +128,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return (self.same_host and _mapped(value)) or NotImplemented
         if isinstance(value, BaseException):
             return _reduce_error(value)
+        if type(value) is ForwardRef:  # it holds all the variables of its module
+            return ForwardRef, (value.__forward_arg__,)
         if type(value) is LAZY_IMPORT:
-            return operator.getitem, ((value.resolve(),), 0)
+            found = imported(value)
+            return (_NotInstalled, (repr(value),)) if found is value else (operator.getitem, ((found,), 0))
         if self.from_worker:
             if isinstance(value, type) and value in _received_classes:
                 return _sent_class, (_received_classes[value],)
@@ -141,7 +145,50 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if isinstance(value, type):
                 _sent_classes[id(value)] = value
                 self.classes.append((value, id(value)))
+            elif isinstance(value, types.FunctionType):
+                _import_lazy_names(value)
+                value = _with_readable_annotations(value)
         return super().reducer_override(value)
+
+
+class _NotInstalled:
+    """Stands for a lazy import that fails, which is an error only if the code gets to it."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __call__(self, *_: Any, **__: Any) -> Any:
+        raise ImportError(f"{self._text} cannot be imported")
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else self()
+
+
+def _import_lazy_names(function: types.FunctionType) -> None:
+    """As its first call would. cloudpickle sends only the submodules that have been imported."""
+    if LAZY_IMPORT is None:
+        return
+    space = function.__globals__
+    for scope, (name, *attributes), _ in facts_of(function.__code__).references:
+        if scope == "global" and name in space:
+            if type(value := space[name]) is LAZY_IMPORT:
+                value = space[name] = imported(value)
+            with contextlib.suppress(ImportError):
+                for attribute in attributes:
+                    value = getattr(value, attribute, None) if type(value) is types.ModuleType else None
+
+
+def _with_readable_annotations(function: types.FunctionType) -> types.FunctionType:
+    """cloudpickle evaluates them, which Python itself never has to."""
+    with contextlib.suppress(Exception):
+        function.__annotations__  # noqa: B018
+        return function
+    code, closure = function.__code__, function.__closure__
+    copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    for name in "__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__":
+        setattr(copy, name, getattr(function, name))
+    copy.__annotations__ = annotations_as_text(function)
+    return copy
 
 
 def _module_of(value: Any) -> str | None:

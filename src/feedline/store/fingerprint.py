@@ -31,7 +31,7 @@ from feedline.compiler.bind import proof_of
 from feedline.compiler.bytecode import Reference, facts_of
 from feedline.core import ownership
 from feedline.core.dice import Dice
-from feedline.core.modules import imported, is_installed, is_user_module
+from feedline.core.modules import annotations_as_text, imported, is_installed, is_user_module
 from feedline.core.node import Calling, Node, Pipeline
 from feedline.sources.files import FileNames
 from feedline.store.sinks import as_bytes
@@ -200,6 +200,7 @@ class _Digester:
                 yield self.digest(
                     {name: each for name, each in vars(value).items() if name not in _BOOKKEEPING}
                 )
+                yield self.digest(annotations_as_text(value))  # a parser may go by the types of fields
             else:
                 yield self._library(f"{value.__module__}.{value.__qualname__}")
         elif kind in (staticmethod, classmethod):
