@@ -28,9 +28,7 @@ from feedline.ops.repeat import Repeat
 from feedline.ops.slice import Slice
 from feedline.ops.transfer import ToDevice, ToHost
 
-_CHUNKS_AHEAD = 2
-# A copy, a wait for the device and a hand-over cost the same for several batches as for one.
-_CHUNK_BYTES = 64 << 20
+_BATCHES_AHEAD = 2
 # Other back ends, such as MPS, are not safe to use from a second thread.
 _THREADED_DEVICES = ("cuda", "cpu")
 
@@ -66,7 +64,7 @@ def _postponing(node: Node) -> Node:
 
 @node_class
 class _Passing(Unary):
-    """Hands its elements on. It claims effects, so that the stager leaves it on its thread."""
+    """Hands on one element at a time. It claims effects, so that the stager leaves it on its thread."""
 
     resume = Resume.SEEK
     is_plumbing = True
@@ -88,7 +86,6 @@ class Complete(_Passing):
     """Pulls from its input on a side stream, and waits until the device has done that work."""
 
     target: Any
-    in_chunks: bool = False
 
     def label(self) -> str:
         return f"wait for {self.target}{', on a side stream' if self.target.type == 'cuda' else ''}"
@@ -97,7 +94,7 @@ class Complete(_Passing):
         source = run.open(self.input, (run.start, run.mark))
         while True:
             with self._on_side_stream():
-                chunk = source.pull(run.want if self.in_chunks else 1)
+                chunk = source.pull(1)
             if chunk is None:
                 return
             yield chunk
@@ -162,25 +159,13 @@ def _section(node: Node) -> Node:
     return node.with_inputs(inputs)
 
 
-def _only_maps_proved(section: Node) -> bool:
-    if isinstance(section, Lowered):
-        return not section.has_effects and _only_maps_proved(section.input)
-    return isinstance(section, ToDevice) and section.input.device is None and not section.serial
-
-
 def _ahead(section: Node, depth: int = AUTOTUNE) -> Node:
     goes_home = isinstance(section, ToHost)
     device = section.inputs[0].device if goes_home else section.device
     place = beside(section) | {"notes": section.notes.setdefault("offload", Notes())}
     if device.type in _THREADED_DEVICES:
-        is_unsized = depth == AUTOTUNE and not goes_home
-        in_chunks = is_unsized and _only_maps_proved(section)
-        section = read_ahead(
-            Complete(section, device, in_chunks, **place),
-            depth=_CHUNKS_AHEAD if is_unsized else depth,
-            chunk_bytes=_CHUNK_BYTES * in_chunks,
-            requested=True,
-        )
+        depth = _BATCHES_AHEAD if depth == AUTOTUNE and not goes_home else depth
+        section = read_ahead(Complete(section, device, **place), depth=depth, requested=True)
         if goes_home:
             return section
     return Receive(section, **place)

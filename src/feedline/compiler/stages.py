@@ -154,8 +154,6 @@ class Stage(Unary):
     # The user asked for it, so it starts its threads at once, without waiting to see the work take time.
     requested: bool = False
     hands_over: bool = False  # its results go to the user
-    # If set, an input that claims effects is still pulled in chunks, of up to this size. `depth` counts them.
-    chunk_bytes: int = field(default=0, kw_only=True)
     # Makes the pool that runs the work, in place of this machine's threads and processes.
     pool: Any = field(default=None, kw_only=True)
 

@@ -43,11 +43,6 @@ def find_device(device: Any) -> Any:
     return device
 
 
-def _rows_of(tensor: Any) -> Objects:
-    # Plain views count each other's writes, so autograd would refuse a batch that it had saved.
-    return Objects([row.data for row in tensor])
-
-
 @node_class
 class _Transfer(Transform):
     keeps_rows = True
@@ -93,9 +88,9 @@ class ToDevice(_Transfer):
 
         if isinstance(column, Postponed):
             values = column.finished(upload_array(column.values, self.target), column.tail.on_device)
-            return _rows_of(values.contiguous())
+            return Objects(list(values.contiguous()))
         if isinstance(column, Dense) and tensors.is_numbers(column.array):
-            return _rows_of(upload_array(column.array, self.target))
+            return Objects(list(upload_array(column.array, self.target)))
         rows = column.rows()
         if self.input.device is None:
             take_over(tensors.tensors_in(rows))

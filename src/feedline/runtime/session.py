@@ -18,31 +18,10 @@ from feedline.ops.prefetch import Prefetch
 from feedline.runtime import budgets
 
 _CLOSING_SECONDS = 0.25
-_MOST_SPARE_CORES = 4  # more would add little to the speed of a copy
 
 
 class Cancelled(BaseException):
     """Unwinds a worker whose pipeline was closed. It must not look like the end of the data."""
-
-
-class SpareCores:
-    """Shares a job with the cores that no stage is computing on at that moment."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.cores = min(_MOST_SPARE_CORES, session.cores // 2)
-
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        permits = self._session.core_permits
-        taken = sum(permits.acquire(blocking=False) for _ in range(self.cores))
-        try:
-            if taken == self.cores:
-                return self._session.map(function, items)
-        finally:
-            if taken:
-                permits.release(taken)
-        with spreading_on(None):
-            return [function(item) for item in items]
 
 
 class Session:
