@@ -26,6 +26,7 @@ Vector = Any
 STREAMED = 16  # lanes
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_MULTIPLY_HIGH = ("+avx512bw", 32, "llvm.x86.avx512.pmulhu.w.512"), ("+avx2", 16, "llvm.x86.avx2.pmulhu.w")
 _FLOATS = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
 
 
@@ -552,6 +553,17 @@ def pick(vector: Any, group: Any, first: Any, count: Any) -> _Plan:
 
 
 @_operation
+def squeezed(vector: Any, group: Any, count: Any) -> _Plan:
+    """The first `count` lanes of each `group`, followed by lanes of no meaning.
+
+    Without AVX-512, LLVM makes a vector whose length is no power of two byte by byte.
+    """
+    size, kept = _constant(group), _constant(count)
+    order = [start + lane for start in range(0, vector.lanes, size) for lane in range(kept)]
+    return _rearranged(vector, order + order[-1:] * (vector.lanes - len(order)))
+
+
+@_operation
 def reverse(vector: Any, group: Any) -> _Plan:
     """The groups of `group` lanes in the opposite order."""
     size = _constant(group)
@@ -608,6 +620,18 @@ def multiply_high(vector: Any, factor: Any) -> _Plan:
     """`vector * factor // 65536` in uint16."""
 
     def generate(emit: _Emitter) -> Any:
+        # LLVM knows the portable form below only if no part of it was moved out of a loop.
+        features = emit.context.codegen().magic_tuple()[2].split(",")
+        for feature, lanes, name in _MULTIPLY_HIGH:
+            if feature in features and vector.lanes % lanes == 0:
+                part, operands = ir.VectorType(vector.llvm.element, lanes), (emit.vector(0), emit.vector(1))
+                spans = [range(first, first + lanes) for first in range(0, vector.lanes, lanes)]
+                return emit.joined(
+                    [
+                        emit.call(name, part, *[emit.shuffle(each, span) for each in operands])
+                        for span in spans
+                    ]
+                )
         builder, wide = emit.builder, ir.VectorType(_INT32, vector.lanes)
         product = builder.mul(builder.zext(emit.vector(0), wide), builder.zext(emit.vector(1), wide))
         return builder.trunc(builder.lshr(product, wide([16] * vector.lanes)), vector.llvm)

@@ -162,7 +162,7 @@ def _bilinear_kernel(dtype: np.dtype[Any], channels: int, fill: str, large: bool
                         )
                         blended = _blend_floats(corners, right, down, cover, fills, fill_value, padded)
                     place = ((image * height + top) * width + at) * channels
-                    simd.store_clipped(target, place, simd.pick(blended, padded, 0, channels))
+                    simd.store_clipped(target, place, simd.squeezed(blended, padded, channels))
                 top = bottom
 
     return warp_bilinear
@@ -221,18 +221,24 @@ def _blend_bytes(
 ) -> Vector:
     """Blends the even bytes and then the odd bytes as the high halves of uint16, which needs no shuffle."""
     right, down, cover = _fixed_point(right), _fixed_point(down), _fixed_point(cover)
-    blended = simd.splat(np.uint16(0), _HALF_WORDS)
-    for shift in (8, 0):
-        above_left = simd.bitcast(corners[0], np.uint16) << shift & 0xFF00
-        above_right = simd.bitcast(corners[1], np.uint16) << shift & 0xFF00
-        below_left = simd.bitcast(corners[2], np.uint16) << shift & 0xFF00
-        below_right = simd.bitcast(corners[3], np.uint16) << shift & 0xFF00
-        above, below = _mix_fixed(above_left, above_right, right), _mix_fixed(below_left, below_right, right)
-        mixed = _mix_fixed(above, below, down)
-        if fills:
-            mixed = _mix_fixed(simd.splat(np.uint16(fill_value * 256), _HALF_WORDS), mixed, cover)
-        blended = blended | (mixed + _ROUNDING & 0xFF00) >> shift
-    return simd.bitcast(blended, np.uint32)
+    even = _blend_half(corners, 8, right, down, cover, fills, fill_value)
+    odd = _blend_half(corners, 0, right, down, cover, fills, fill_value)
+    return simd.bitcast(even >> 8 | odd & 0xFF00, np.uint32)
+
+
+@inline
+def _blend_half(
+    corners: Any, shift: int, right: Vector, down: Vector, cover: Vector, fills: bool, fill_value: float
+) -> Vector:
+    above_left = simd.bitcast(corners[0], np.uint16) << shift & 0xFF00
+    above_right = simd.bitcast(corners[1], np.uint16) << shift & 0xFF00
+    below_left = simd.bitcast(corners[2], np.uint16) << shift & 0xFF00
+    below_right = simd.bitcast(corners[3], np.uint16) << shift & 0xFF00
+    above, below = _mix_fixed(above_left, above_right, right), _mix_fixed(below_left, below_right, right)
+    mixed = _mix_fixed(above, below, down)
+    if fills:
+        mixed = _mix_fixed(simd.splat(np.uint16(fill_value * 256), _HALF_WORDS), mixed, cover)
+    return mixed + _ROUNDING
 
 
 @functools.cache

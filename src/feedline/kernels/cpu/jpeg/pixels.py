@@ -119,9 +119,12 @@ def colour_row(planes: Array, luma: int, blue: int, red: int, count: int, target
         cb = simd.convert(simd.load(planes, blue + at, _PIXELS), np.int32) - 128
         cr = simd.convert(simd.load(planes, red + at, _PIXELS), np.int32) - 128
         r, g, b = _level(y + cr * 91881), _level(y - cb * 22554 - cr * 46802), _level(y + cb * 116130)
-        simd.store_clipped(
-            target, place + 3 * at, simd.pick(simd.bitcast(r | g << 8 | b << 16, np.uint8), 4, 0, 3)
-        )
+        _store_pixels(target, place + 3 * at, r, g, b)
+
+
+@inline
+def _store_pixels(target: Array, place: int, r: Vector, g: Vector, b: Vector) -> None:
+    simd.store_clipped(target, place, simd.squeezed(simd.bitcast(r | g << 8 | b << 16, np.uint8), 4, 3))
 
 
 @inline
@@ -132,4 +135,5 @@ def _level(fixed: Vector) -> Vector:
 @inline
 def grey_row(planes: Array, luma: int, count: int, target: Array, place: int) -> None:
     for at in range(0, count, _PIXELS):
-        simd.store_clipped(target, place + 3 * at, simd.pick(simd.load(planes, luma + at, _PIXELS), 1, 0, 3))
+        grey = simd.convert(simd.load(planes, luma + at, _PIXELS), np.int32)
+        _store_pixels(target, place + 3 * at, grey, grey, grey)
