@@ -50,6 +50,11 @@ class _Emitter:
         self.context, self.builder, self.values = context, builder, values
         self.kinds, self.result = signature.args, signature.return_type
 
+    @property
+    def features(self) -> list[str]:
+        """Of the CPU that the code is for."""
+        return str(self.context.codegen().magic_tuple()[2]).split(",")
+
     def index(self, position: int) -> Any:
         return self.context.cast(self.builder, self.values[position], self.kinds[position], types.int64)
 
@@ -383,9 +388,13 @@ def transpose_tile(
             )
             return emit.read(0, emit.stepped(1, clamped, 2), side, piece.llvm)
 
-        vectors = [emit.joined([row(first + side * part) for part in range(4)]) for first in range(side)]
-        for number, vector in enumerate(emit.transposed(vectors)):
-            emit.write(4, emit.stepped(5, _INT64(number), 6), vector)
+        # As many squares at once as one register holds, or most of the work would go into spilling.
+        together = 4 if "+avx512bw" in emit.features else 2
+        for begin in range(0, 4 * side, together * side):
+            starts = range(begin, begin + together * side, side)
+            vectors = [emit.joined([row(start + first) for start in starts]) for first in range(side)]
+            for number, vector in enumerate(emit.transposed(vectors)):
+                emit.write(4, emit.builder.add(emit.stepped(5, _INT64(number), 6), _INT64(begin)), vector)
         return emit.context.get_dummy_value()
 
     return types.none, generate
@@ -621,9 +630,8 @@ def multiply_high(vector: Any, factor: Any) -> _Plan:
 
     def generate(emit: _Emitter) -> Any:
         # LLVM knows the portable form below only if no part of it was moved out of a loop.
-        features = emit.context.codegen().magic_tuple()[2].split(",")
         for feature, lanes, name in _MULTIPLY_HIGH:
-            if feature in features and vector.lanes % lanes == 0:
+            if feature in emit.features and vector.lanes % lanes == 0:
                 part, operands = ir.VectorType(vector.llvm.element, lanes), (emit.vector(0), emit.vector(1))
                 spans = [range(first, first + lanes) for first in range(0, vector.lanes, lanes)]
                 return emit.joined(
