@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dis
 import functools
-import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from feedline.compiler.instructions import Instruction, instructions_of
 
 # Instructions that touch only the stack, local variables and new objects, in Python 3.12 to 3.15.
 _HARMLESS = frozenset(
@@ -23,8 +24,6 @@ _HARMLESS = frozenset(
     SET_UPDATE STORE_DEREF STORE_FAST STORE_SLICE STORE_SUBSCR SWAP TO_BOOL UNARY_INVERT UNARY_NEGATIVE
     UNARY_NOT UNARY_POSITIVE UNPACK_EX UNPACK_SEQUENCE YIELD_VALUE""".split()  # noqa: SIM905
 )
-_IGNORED = frozenset({"CACHE", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "RESUME"})
-_WITH_SHORTCUTS = frozenset({"tuple", "list", "set", repr(any), repr(all)})
 _ITEM_WRITES = frozenset({"STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"})
 _REASONS = {
     "STORE_GLOBAL": "assigns to the global {}",
@@ -37,14 +36,6 @@ _REASONS = {
 }
 
 Scopes = dict[str, Literal["free", "local"]]
-
-
-class Instruction(NamedTuple):
-    name: str
-    value: object
-    effect: int  # on the depth of the stack
-    text: str = ""
-    is_target: bool = False
 
 
 class Use(NamedTuple):
@@ -95,7 +86,7 @@ def facts_of(code: types.CodeType) -> Facts:
 
 def _assigned(code: types.CodeType) -> set[object]:
     stores = ("STORE_FAST", "STORE_DEREF", "DELETE_FAST")
-    own = {instruction.value for instruction in _instructions(code) if instruction.name in stores}
+    own = {instruction.value for instruction in instructions_of(code) if instruction.name in stores}
     return own.union(*[_assigned(inner) & set(inner.co_freevars) for inner in _nested(code)])
 
 
@@ -104,7 +95,7 @@ def _nested(code: types.CodeType) -> list[types.CodeType]:
 
 
 def _read(code: types.CodeType, scopes: Scopes, facts: Facts) -> None:
-    instructions = _instructions(code)
+    instructions = instructions_of(code)
     index = 0
     while index < len(instructions):
         name, value = instructions[index][:2]
@@ -238,51 +229,3 @@ def _begins_update(instructions: Sequence[Instruction]) -> bool:
 
 
 _NULL_FOLLOWS_CALLEE = "CALL_KW" in dis.opmap
-_GENERATORS_GET_ITERABLES = sys.version_info >= (3, 15)  # where they got iterators
-
-
-@functools.lru_cache(maxsize=256)
-def _instructions(code: types.CodeType) -> list[Instruction]:
-    """The instructions in one spelling for all versions, with those that do two things taken apart."""
-    result: list[Instruction] = []
-    kept = list(_without_shortcuts(list(dis.get_instructions(code))))
-    targets = {found.argval for found in kept if found.opcode in dis.hasjrel}
-    targets |= {entry.target for entry in dis.Bytecode(code).exception_entries}  # type: ignore[attr-defined]
-    is_target = False
-    for found in kept:
-        name, value = found.opname.replace("_BORROW", "").replace("COMMON_CONSTANT", "CONST"), found.argval
-        is_target = is_target or found.offset in targets
-        if name in _IGNORED:
-            continue
-        if _GENERATORS_GET_ITERABLES and (name, value) == ("CALL", 0) and not _ends_callee(result[-1]):
-            result.append(Instruction("GET_ITER", None, 0, "", is_target))
-        if name.count("_FAST") == 2:
-            for verb, variable in zip(name.split("_")[::2], value):
-                result.append(
-                    Instruction(f"{verb}_FAST", variable, 1 if verb == "LOAD" else -1, "", is_target)
-                )
-                is_target = False
-        else:
-            value = code.co_consts[found.arg or 0] if name == "KW_NAMES" else value
-            effect = 0 if name == "GET_ITER" else dis.stack_effect(found.opcode, found.arg, jump=False)
-            result.append(Instruction(name, value, effect, found.argrepr, is_target))
-        is_target = False
-    return [*result, Instruction("RETURN_VALUE", None, -1)]
-
-
-def _ends_callee(instruction: Instruction) -> bool:
-    """If not, a call with no arguments starts a generator expression on the value before it."""
-    return instruction.name == "PUSH_NULL" or "+ NULL" in instruction.text
-
-
-def _without_shortcuts(instructions: Sequence[dis.Instruction]) -> Iterator[dis.Instruction]:
-    """`any(… for …)` and its like are compiled twice: as a loop if `any` is the built-in, else as a call."""
-    call_offset = 0
-    for index, found in enumerate(instructions):
-        if found.opname == "COPY" and found.offset >= call_offset:
-            test = [each for each in instructions[index + 1 : index + 6] if each.opname not in _IGNORED][:3]
-            is_test = [each.opname for each in test] == ["LOAD_COMMON_CONSTANT", "IS_OP", "POP_JUMP_IF_FALSE"]
-            if is_test and test[0].argrepr in _WITH_SHORTCUTS:
-                call_offset = test[2].argval
-        if found.offset >= call_offset:
-            yield found

@@ -221,6 +221,7 @@ def _blend_bytes(
 ) -> Vector:
     """Blends the even bytes and then the odd bytes as the high halves of uint16, which needs no shuffle."""
     right, down, cover = _fixed_point(right), _fixed_point(down), _fixed_point(cover)
+    # As a loop over the two halves, this is up to a third slower on AVX2.
     even = _blend_half(corners, 8, right, down, cover, fills, fill_value)
     odd = _blend_half(corners, 0, right, down, cover, fills, fill_value)
     return simd.bitcast(even >> 8 | odd & 0xFF00, np.uint32)
