@@ -115,14 +115,16 @@ def starting_point():
         print("The step is ResNet-50. TensorFlow is not installed, so tf.data is not run.")
         return train.resnet_step()[0]
     peer = cifar.tf_data().as_numpy_iterator()
-    step = train.resnet_step()[0] if HAS_GPU else sleeping(seconds_per_step(peer, sleeping(0), 2) / START)
+    seconds_per_step(peer, sleeping(0), WARM_SECONDS)
+    step = train.resnet_step()[0] if HAS_GPU else sleeping(seconds_per_step(peer, sleeping(0), 10) / START)
 
     def peer_step(*batch):
         step(*[torch.as_tensor(np.array(part), device=DEVICE) for part in batch])
 
     ideal = seconds_per_step(itertools.repeat(next(peer)), peer_step, 1)
     print(f"The step is {'ResNet-50' if HAS_GPU else 'a sleep'}, of {ideal * 1000:.0f} ms.")
-    print(f"  {'tf.data':34} {seconds_per_step(peer, peer_step, 3) / ideal:.3f}× ideal")
+    seconds_per_step(peer, peer_step, WARM_SECONDS)
+    print(f"  {'tf.data':34} {seconds_per_step(peer, peer_step, 10) / ideal:.3f}× ideal")
     return step
 
 

@@ -13,7 +13,7 @@ from benchmarks.cluster import cluster
 from benchmarks.sweep.timing import fastest
 
 ADAPTERS = "to_torch", "to_jax", "to_tf"
-PASSES = "pipeline", *ADAPTERS, "processes", "service"
+PASSES = "pipeline", *ADAPTERS, "processes", "service", "to_keras"
 WAYS = "one", "batch", *PASSES
 # A peer's loop over more elements than this only leaves the CPU's cache.
 MOST_PEER_ELEMENTS = 256
@@ -47,9 +47,21 @@ def repeated(elements, times):
     return np.concatenate([elements] * times)
 
 
+class _AsKerasLoops:
+    """On its JAX back end. On the others it takes what `to_torch` and `to_tf` give."""
+
+    def __init__(self, dataset):
+        self._batches = dataset.to_keras()
+
+    def __iter__(self):
+        return self._batches.get_jax_iterator()
+
+
 def through(way, dataset):
     if way == "service":
         return dataset.distribute(cluster().grown_to(1))
+    if way == "to_keras":
+        return _AsKerasLoops(dataset)
     return getattr(dataset, way)() if way in ADAPTERS else dataset
 
 
@@ -73,7 +85,7 @@ def converter(way):
     """What hands a peer's NumPy values to the framework. Text stays as it is."""
     if way == "to_torch":
         from torch import from_numpy as convert
-    elif way == "to_jax":
+    elif way in ("to_jax", "to_keras"):
         from jax import device_put as convert
     else:
         return lambda value: value
@@ -91,7 +103,7 @@ def peer_pass(way, elements, count):
     """A peer that runs in this process whatever the way: a tf.data dataset, or what gives NumPy values."""
     if way == "to_tf" and not hasattr(elements, "element_spec"):
         elements = _from_generator(elements.__iter__)
-    if way not in ("to_torch", "to_jax"):
+    if way not in ("to_torch", "to_jax", "to_keras"):
         return one_pass(elements, count)
     convert, values = converter(way), getattr(elements, "as_numpy_iterator", elements.__iter__)
     return call(lambda _: sum(1 for _ in map(convert, values())), None, count)
