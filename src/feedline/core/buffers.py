@@ -6,8 +6,10 @@ back to the system. Between passes only a few blocks are kept, with which the ne
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
+import mmap
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -19,6 +21,7 @@ from numpy.typing import DTypeLike, NDArray
 from feedline.core.spread import current_spread
 
 _SMALLEST_BLOCK = 1 << 18
+_SMALLEST_MAPPED = 1 << 22  # from this size on, NumPy asks for huge pages
 _WORTH_SHARING = 1 << 24
 _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 24
@@ -88,10 +91,27 @@ def _claim(size: int) -> NDArray[np.uint8]:
     for name, block in reversed(_idle.copy().items()):
         if size <= len(block) <= size + size // 4 and _idle.pop(name, None) is not None:
             return block
-    # JAX on the CPU takes an array without copying it only if it starts on such a boundary.
     size += size // 16  # so that it also fits the next one, if sizes vary
+    if size + _ALIGNMENT >= _SMALLEST_MAPPED:
+        return _mapped(size)
+    # JAX on the CPU takes an array without copying it only if it starts on such a boundary.
     block = np.empty(size + _ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % _ALIGNMENT :][:size]
+
+
+def _mapped(size: int) -> NDArray[np.uint8]:
+    """Memory in huge pages, outside the C allocator's heaps.
+
+    A request for huge pages outlives a block in a heap. Any small thing put there later holds on to 2 MB,
+    and each thread has a heap, so the process would grow for a long time.
+    """
+    try:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:  # a reader would take an OSError for a fault of its file
+        raise MemoryError(f"cannot allocate {size:,} bytes: {error}") from None
+    with contextlib.suppress(AttributeError, OSError):  # not every system has them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 def _give_back(block: NDArray[np.uint8]) -> None:
