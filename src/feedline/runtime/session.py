@@ -86,12 +86,16 @@ class Session:
         self._threads.add(thread)
         thread.start()
 
+    @staticmethod
+    def owns_this_thread() -> bool:
+        return threading.current_thread().name.startswith("feedline")
+
     def join(self) -> None:
         """Gives cancelled threads a moment to end. One that is inside a slow function ends after it."""
         self.is_closed = True
         if "_helpers" in vars(self):
             self._helpers.shutdown(wait=False)
-        if threading.current_thread().name.startswith("feedline"):
+        if self.owns_this_thread():
             return
         deadline = time.monotonic() + _CLOSING_SECONDS
         for thread in list(self._threads):

@@ -7,6 +7,7 @@ work on it. Work that is pure starts on the consumer's own thread, and gets work
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 import time
 import weakref
@@ -24,6 +25,7 @@ from feedline.core.counters import current_meter
 from feedline.core.node import Cursor, Run, pull_groups
 from feedline.core.options import AUTOTUNE
 from feedline.core.spread import spreading_on
+from feedline.runtime.lull import Lull
 from feedline.runtime.pools import Pool, pool_for
 from feedline.runtime.scheduling import give_way_to_waking_threads
 from feedline.runtime.session import Cancelled, Session
@@ -82,6 +84,7 @@ class Window:
         self._changes = stage.work.changes
         self._work_seconds = 0.0
         self._delivered = (0, 0.0)  # the rows last given to the consumer, and when
+        self._lull = Lull()
         self._input_turn = threading.Lock()
         lock = threading.RLock()  # a finaliser may close the window from inside it
         self._has_result, self._has_room = threading.Condition(lock), threading.Condition(lock)
@@ -175,6 +178,8 @@ class Window:
                 return None
             tasks = self._take_ready()
             self._account(-sum(task.size for task in tasks))
+            if not self._session.owns_this_thread():
+                self._lull.step_begins(self._tuner.consumer_seconds)
             self._has_room.notify()
         first = tasks[0]
         if first.error is not None:
@@ -267,9 +272,12 @@ class Window:
                 if self._full == self._fits_another():
                     self._tick()
                     self._full = not self._full
-                if not self._full:
+                if self._full:
+                    self._has_room.wait()
+                elif (pause := self._lull.pause()) and self._is_stocked():
+                    self._has_room.wait(pause)
+                else:
                     return True
-                self._has_room.wait()
             self._threads -= 1
             self._idle_threads -= 1
             return False
@@ -278,6 +286,11 @@ class Window:
         if not self._tasks:
             return True
         return len(self._tasks) < self._depth() and self._session.has_memory_for(self._expected_bytes())
+
+    def _is_stocked(self) -> bool:
+        """Half of the window is ready, so the next task need not start at once."""
+        ready = itertools.takewhile(lambda task: task.done, self._tasks)
+        return 2 * len(list(ready)) >= self._depth()
 
     def _depth(self) -> int:
         asked, tuner = self._stage.depth, self._tuner
