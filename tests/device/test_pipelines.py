@@ -201,3 +201,15 @@ def test_a_device_that_is_not_there_says_what_to_change(device):
         rows().to_device("gpu")
     with raises(RuntimeError, "numbered from 0" if torch.cuda.is_available() else r'to_device\("cpu"\)'):
         rows().to_device("cuda:99")
+
+
+def test_batches_that_were_copied_together_do_not_notice_each_others_writes(device):
+    values = np.arange(4000, dtype=np.float32)
+    batches = list(fl.Dataset.from_tensor_slices(values).batch(4).to_device(device))
+    assert all(batch.untyped_storage().nbytes() == batch.nbytes for batch in batches)
+    weight = torch.ones(4, device=device, requires_grad=True)
+    loss = sum((weight * batch).sum() for batch in batches[::2])
+    for batch in batches[1::2]:
+        batch.zero_()
+    loss.backward()
+    assert weight.grad.tolist() == values.reshape(-1, 4)[::2].sum(0).tolist()

@@ -28,14 +28,17 @@ def test_a_dataset_built_anew_for_each_epoch_leaves_no_shared_memory_behind():
 
 
 PASSES = """
-import tracemalloc, numpy as np, feedline as fl
+import ctypes, psutil, numpy as np, feedline as fl
+def resident():
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    return psutil.Process().memory_info().rss
 images = np.ones((600, 224, 224, 3), np.uint8)
-tracemalloc.start()
+before = resident()
 for size in (300, 7, 50, 120):
     held = list(fl.Dataset.from_tensor_slices(images).batch(size))
-print(tracemalloc.get_traced_memory()[0] / images.nbytes)
+print((resident() - before) / images.nbytes)
 del held
-print(tracemalloc.get_traced_memory()[0] / 2**20)
+print((resident() - before) / 2**20)
 """
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from feedline.core import buffers
 from feedline.core.errors import DataError
 from feedline.io.stretches import read_stretches
 from feedline.io.tfrecord import checked_records, is_compressed, read_blocks, record_offsets
@@ -169,10 +170,11 @@ def test_not_a_tfrecord(tmp_path, content):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
 @pytest.mark.parametrize("length, cause", [(2**30, "cut off"), (2**40, "limit"), (2**64 - 1, "limit")])
-def test_an_absurd_length_is_refused_without_allocating_it(tmp_path, pack, length, cause):
+def test_an_absurd_length_is_refused_without_allocating_it(tmp_path, monkeypatch, pack, length, cause):
     path = tmp_path / "a"
     read(write(path, [b"good"]))
     path.write_bytes(pack(path.read_bytes() + header(length) + bytes(300_000)))
+    monkeypatch.setattr(buffers, "empty", np.empty)  # whose memory is always traced
     tracemalloc.start()
     records, _, lost = read(path)
     peak = tracemalloc.get_traced_memory()[1]

@@ -64,7 +64,7 @@ def _postponing(node: Node) -> Node:
 
 @node_class
 class _Passing(Unary):
-    """Hands on one element at a time. It claims effects, so that the stager leaves it on its thread."""
+    """Hands its elements on. It claims effects, so that the stager leaves it on its thread."""
 
     resume = Resume.SEEK
     is_plumbing = True
@@ -86,6 +86,7 @@ class Complete(_Passing):
     """Pulls from its input on a side stream, and waits until the device has done that work."""
 
     target: Any
+    bundles: bool = False
 
     def label(self) -> str:
         return f"wait for {self.target}{', on a side stream' if self.target.type == 'cuda' else ''}"
@@ -94,7 +95,7 @@ class Complete(_Passing):
         source = run.open(self.input, (run.start, run.mark))
         while True:
             with self._on_side_stream():
-                chunk = source.pull(1)
+                chunk = source.pull(run.want if self.bundles else 1)
             if chunk is None:
                 return
             yield chunk
@@ -164,8 +165,17 @@ def _ahead(section: Node, depth: int = AUTOTUNE) -> Node:
     device = section.inputs[0].device if goes_home else section.device
     place = beside(section) | {"notes": section.notes.setdefault("offload", Notes())}
     if device.type in _THREADED_DEVICES:
-        depth = _BATCHES_AHEAD if depth == AUTOTUNE and not goes_home else depth
-        section = read_ahead(Complete(section, device, **place), depth=depth, requested=True)
+        is_unsized = depth == AUTOTUNE and not goes_home
+        # A copy and a wait cost the same for several batches as for one. Maps would gain nothing, and
+        # would see a change to what they captured later.
+        only_copies = isinstance(section, ToDevice) and section.input.device is None and not section.serial
+        bundles = is_unsized and only_copies
+        section = read_ahead(
+            Complete(section.changed(parts_rows=True) if bundles else section, device, bundles, **place),
+            depth=_BATCHES_AHEAD if is_unsized else depth,
+            bundles=bundles,
+            requested=True,
+        )
         if goes_home:
             return section
     return Receive(section, **place)

@@ -154,6 +154,8 @@ class Stage(Unary):
     # The user asked for it, so it starts its threads at once, without waiting to see the work take time.
     requested: bool = False
     hands_over: bool = False  # its results go to the user
+    # Its input claims effects, and is still pulled several elements at a time. `depth` counts those bundles.
+    bundles: bool = field(default=False, kw_only=True)
     # Makes the pool that runs the work, in place of this machine's threads and processes.
     pool: Any = field(default=None, kw_only=True)
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
+
+_SMALLEST_SHARE = 1 << 20  # bytes, which take about as long to go through as a thread takes to wake
 
 
 class Spread(Protocol):
@@ -28,3 +31,12 @@ def spreading_on(spread: Spread | None) -> Iterator[None]:
         yield
     finally:
         current_spread.reset(token)
+
+
+def in_shares(function: Callable[[slice], Any], count: int, size: int) -> list[Any]:
+    """Calls `function` on slices that together make `range(count)`, whose items hold `size` bytes in all."""
+    spread = current_spread.get()
+    if spread is None or (shares := min(spread.cores, count, size // _SMALLEST_SHARE)) < 2:
+        return [function(slice(0, count))]
+    edges = [count * share // shares for share in range(shares + 1)]
+    return spread.map(function, [slice(*pair) for pair in itertools.pairwise(edges)])

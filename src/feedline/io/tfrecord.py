@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from feedline.core import buffers
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
+from feedline.core.spread import in_shares
 from feedline.io.compression import Compression, compression_of, decompressed
 from feedline.io.files import file_size, is_url, open_file, peek, read_into
 from feedline.io.window import LARGEST_RECORD, Window
@@ -117,7 +118,11 @@ def checked_records(frames: Bytes) -> tuple[Bytes, NDArray[np.intp]]:
     from feedline.kernels.cpu import framing
 
     damaged = np.empty(len(frames), np.bool_)
-    framing.check_frames(frames.values, frames.starts, frames.stops, damaged)
+
+    def check(rows: slice) -> None:
+        framing.check_frames(frames.values, frames.starts[rows], frames.stops[rows], damaged[rows])
+
+    in_shares(check, len(frames), len(frames.values))
     return Bytes(
         frames.values, frames.starts + framing.HEADER, frames.stops - framing.FOOTER
     ), damaged.nonzero()[0]

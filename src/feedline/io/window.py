@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from feedline.core import buffers
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.core.node import MOST_ROWS
+from feedline.core.spread import current_spread, in_shares
 from feedline.io.files import read_into
 
 # Protocol buffers end here too.
@@ -57,6 +59,25 @@ def _first_size(stream: Any) -> int:
     return size + 1 if 0 < size <= _SMALL_FILE else _FIRST_BLOCK
 
 
+def _read_in_shares(stream: Any, target: memoryview) -> int:
+    """Reads a local file on several cores, since one copies too slowly to feed many. Gives the bytes read."""
+    if current_spread.get() is None or not isinstance(stream, io.BufferedReader) or not hasattr(os, "preadv"):
+        return 0
+    descriptor = stream.fileno()
+    if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+        return 0
+    start = stream.tell()
+    size = max(0, min(len(target), status.st_size - start))
+
+    def read(share: slice) -> int:
+        end = int(share.start + os.preadv(descriptor, [target[share]], start + share.start))
+        return size if end == share.stop else end
+
+    count: int = min(in_shares(read, size, size))  # what follows a short read does not count
+    stream.seek(start + count)
+    return count
+
+
 class Window:
     """Each block is new memory, so records may go on pointing into it."""
 
@@ -81,6 +102,8 @@ class Window:
         block = buffers.empty((size,), np.uint8)
         block[:filled] = self.data
         try:
+            if size > _SMALL_FILE + 1:
+                filled += _read_in_shares(self._stream, block.data[filled:])
             while filled < size and (count := self._stream.readinto(block.data[filled:])):
                 filled += count
         except DataError as failure:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from typing import Any
 
 from feedline.core import tensors, tree
@@ -62,6 +63,7 @@ class _Transfer(Transform):
 @node_class
 class ToDevice(_Transfer):
     target: Any
+    parts_rows: bool = False  # no two elements may share a storage, since they go to the user as they are
 
     name = "to_device"
 
@@ -88,13 +90,18 @@ class ToDevice(_Transfer):
 
         if isinstance(column, Postponed):
             values = column.finished(upload_array(column.values, self.target), column.tail.on_device)
-            return Objects(list(values.contiguous()))
+            return self._rows_of(values.contiguous())
         if isinstance(column, Dense) and tensors.is_numbers(column.array):
-            return Objects(list(upload_array(column.array, self.target)))
+            return self._rows_of(upload_array(column.array, self.target))
         rows = column.rows()
         if self.input.device is None:
             take_over(tensors.tensors_in(rows))
         return Objects([upload(row, self.target) for row in rows])
+
+    def _rows_of(self, values: tensors.Tensor) -> Objects:
+        if self.parts_rows and values.shape[0] > 1:
+            return Objects(list(sys.modules["torch"].unbind_copy(values)))
+        return Objects(list(values.unbind()))
 
 
 @node_class

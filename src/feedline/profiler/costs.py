@@ -88,7 +88,11 @@ class _Walk:
         """Gives the operator whose elements the node hands on."""
         if isinstance(node, Stage):
             return self.visit_stage(node, place)
-        return self.visit_step(node, [self.visit(source, place) for source in node.inputs], place)
+        above = place
+        if isinstance(node, Complete):  # its input is ahead of it by the chunk that the device is working on
+            rows = self.counters(node).elements * place.scale
+            above = place._replace(scale=self.scale_for(node.input, rows, place.scale))
+        return self.visit_step(node, [self.visit(source, above) for source in node.inputs], place)
 
     def visit_step(self, node: Node, above: list[Operator | None], place: _Place) -> Operator | None:
         if isinstance(node, Indices):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextvars
+import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +19,30 @@ from feedline.ops.prefetch import Prefetch
 from feedline.runtime import budgets
 
 _CLOSING_SECONDS = 0.25
+_MOST_SPARE_CORES = 4  # more would add little to the speed of a copy
 
 
 class Cancelled(BaseException):
     """Unwinds a worker whose pipeline was closed. It must not look like the end of the data."""
+
+
+class SpareCores:
+    """Shares a job with the cores that no stage is computing on at that moment."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.cores = min(_MOST_SPARE_CORES, session.cores)
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        permits = self._session.core_permits
+        taken = sum(permits.acquire(blocking=False) for _ in items[: self.cores])
+        try:
+            groups = list(itertools.batched(items, -(-len(items) // max(1, taken))))
+            results = self._session.map(lambda group: [function(item) for item in group], groups)
+        finally:
+            if taken:
+                permits.release(taken)
+        return list(itertools.chain.from_iterable(results))
 
 
 class Session:
@@ -59,8 +80,7 @@ class Session:
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """`function` of each item, on this thread and as many others as the budget allows."""
         with spreading_on(None):  # the cores are taken
-            submit = self._helpers.submit
-            others = [submit(contextvars.copy_context().run, function, item) for item in items[1:]]
+            others = [self._offer(function, item) for item in items[1:]]
             first = function(items[0])
             # From the far end, this thread takes back what no other has begun.
             results = [
@@ -68,6 +88,14 @@ class Session:
                 for item, other in zip(items[:0:-1], others[::-1])
             ]
         return [first, *results[::-1]]
+
+    def _offer(self, function: Callable[[Any], Any], item: Any) -> Future[Any]:
+        try:
+            return self._helpers.submit(contextvars.copy_context().run, function, item)
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+            return Future()  # the main thread has ended, and another is still training: `map` takes it back
 
     @cached_property
     def _helpers(self) -> ThreadPoolExecutor:

@@ -53,6 +53,7 @@ class Tuner:
         self.most_rows = max(1, MOST_ROWS // fan_in)
         self.task_seconds = THREAD_TASK_SECONDS
         self.task_bytes = _TASK_BYTES
+        self.pace_seconds = _PACE_SECONDS
         self.in_threads = True  # elsewhere tasks are long from the start
         self.long_run_factor = 1 if may_wait else _LONG_RUN_FACTOR
         self.free_seconds = 0.0  # of work that a chunk may hold however slow the consumer is
@@ -139,7 +140,7 @@ class Tuner:
         earned = _SHARE_OF_RUN * self._worked / self.workers / self.task_seconds
         factor = min(earned, self.long_run_factor if self.in_threads else 1)
         crowded = min(3 * earned, self.workers * _HANDOVER_SECONDS / self.task_seconds)
-        paced = max(_PACE_SECONDS / max(self.consumer_seconds, 1e-9), self.free_seconds / row_seconds)
+        paced = max(self.pace_seconds / max(self.consumer_seconds, 1e-9), self.free_seconds / row_seconds)
         roomier = max(1, min(factor, _LONG_RUN_BYTES_FACTOR))
         wanted = min(max(1, factor, crowded) * timely, roomier * fitting, paced)
         if self.may_wait:

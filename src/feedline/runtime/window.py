@@ -24,11 +24,11 @@ from feedline.core.columns import Column, Dense, Objects
 from feedline.core.counters import current_meter
 from feedline.core.node import Cursor, Run, pull_groups
 from feedline.core.options import AUTOTUNE
-from feedline.core.spread import spreading_on
+from feedline.core.spread import current_spread, spreading_on
 from feedline.runtime.lull import Lull
 from feedline.runtime.pools import Pool, pool_for
 from feedline.runtime.scheduling import give_way_to_waking_threads
-from feedline.runtime.session import Cancelled, Session
+from feedline.runtime.session import Cancelled, Session, SpareCores
 from feedline.runtime.tuner import Tuner
 
 # Less work than this is done sooner than threads are started.
@@ -38,6 +38,8 @@ _SMALL_CHUNK_BYTES = 1 << 14
 _REMOTE_TASK_SECONDS = 0.2
 # A consumer is idle if it takes less than dropping a row does, plus about a quarter of what a copy would.
 _IDLE_ROW_SECONDS, _IDLE_BYTE_SECONDS = 50e-6, 0.03e-9
+# A bundle holds what the consumer uses in this time, so an ordinary training step gets single batches.
+_BUNDLE_SECONDS, _BUNDLE_BYTES = 0.016, 64 << 20
 _ROOMY_BYTES = 256 << 20  # of memory budget for each core
 
 
@@ -75,7 +77,7 @@ class Window:
         self._learned = _learned(stage, session)
         self._tuner = self._learned.tuner
         self._pool: Pool = pool_for(stage, session, self._tuner)
-        self._one_at_a_time = stage.input.serial
+        self._one_at_a_time = stage.input.serial and not stage.bundles
         self._tasks: deque[_Task] = deque()
         self._bytes = 0
         self._threads = self._idle_threads = 0
@@ -229,6 +231,7 @@ class Window:
 
     def _work(self) -> None:
         current_meter.set(self._session.meter)
+        current_spread.set(None)  # the cores are the workers'
         if self._stage.work.steps and not self._tuner.may_wait:
             give_way_to_waking_threads()
         try:
@@ -248,7 +251,7 @@ class Window:
             events, start, cpu = compiling.events(), time.perf_counter(), time.thread_time()
             chunk = None
             try:
-                with self._permit:
+                with self._permit, spreading_on(self._spare_cores()):
                     chunk = self._pull()
                 task.given_bytes = 0 if chunk is None else chunk.nbytes
             except BaseException as error:
@@ -264,6 +267,11 @@ class Window:
             cpu = time.thread_time() - cpu if elsewhere is None else elsewhere
             self._complete(task, chunk, start, cpu, events == compiling.events())
         return True
+
+    def _spare_cores(self) -> SpareCores | None:
+        """Only one worker pulls at a time, so with many cores that is what the consumer waits for."""
+        with self._has_room:
+            return None if self._is_stocked() else SpareCores(self._session)
 
     def _wait_for_room(self) -> bool:
         """False if this thread is not needed any more."""
@@ -300,7 +308,7 @@ class Window:
         return max(tuner.depth, -(-asked // tuner.rows)) if self._stage.pure else asked
 
     def _rows(self) -> int:
-        exact = self._stage.depth != AUTOTUNE and not self._stage.pure
+        exact = self._stage.depth != AUTOTUNE and not self._stage.pure and not self._stage.bundles
         return 1 if self._one_at_a_time or exact else self._tuner.rows
 
     def _expected_bytes(self) -> int:
@@ -434,6 +442,9 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         tuner.restart(task_seconds=_REMOTE_TASK_SECONDS if is_remote else None)
         # A slow consumer would otherwise get single rows from a mere reader, and hand single rows on.
         tuner.free_seconds = 0.0005 * (stage.pure and not work.steps)
+        if stage.bundles:
+            tuner.task_seconds = tuner.pace_seconds = _BUNDLE_SECONDS
+            tuner.task_bytes = _BUNDLE_BYTES
         is_roomy = session.memory_budget >= _ROOMY_BYTES * session.cores
         if not work.steps or stage.pool or not is_roomy:
             tuner.long_run_factor = 1

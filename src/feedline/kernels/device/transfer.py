@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 
 from feedline.core import ownership, tensors
 from feedline.core.columns import Array, object_array
+from feedline.core.spread import in_shares
 from feedline.core.tensors import Tensor
 
 _LARGEST_CONSTANT = 1 << 10  # bytes
@@ -33,7 +35,9 @@ def upload_array(array: Any, device: Any) -> Tensor:
         return tensors.from_numpy(array).to(device)
     array = tensors.plain_array(array)
     staged, view = _staging(array.size, array.dtype, device)
-    view.reshape(array.shape)[...] = array
+    source = array.reshape(-1) if array.flags.c_contiguous else array
+    target = view.reshape(source.shape)
+    in_shares(lambda rows: np.copyto(target[rows], source[rows]), len(source), source.nbytes)
     return staged.to(device, non_blocking=True).view(array.shape)
 
 
@@ -56,7 +60,13 @@ def upload_together(arrays: Sequence[Array], device: Any) -> list[Tensor]:
     """Arrays of one dtype in one copy. The tensors lie end to end."""
     sizes = [array.size for array in arrays]
     staged, view = _staging(sum(sizes), arrays[0].dtype, device)
-    np.concatenate([array.reshape(-1) for array in arrays], out=view)
+    edges = [0, *itertools.accumulate(sizes)]
+
+    def stage(rows: slice) -> None:
+        place = view[edges[rows.start] : edges[rows.stop]]
+        np.concatenate([array.reshape(-1) for array in arrays[rows]], out=place)
+
+    in_shares(stage, len(arrays), view.nbytes)
     parts = staged.to(device, non_blocking=device.type == "cuda").split(sizes)
     return [part.view(array.shape) for part, array in zip(parts, arrays)]
 
