@@ -27,6 +27,8 @@ START = 2.1  # times the ideal epoch, in the walk-through that this follows
 WARM_SECONDS = 4  # for workers to start, and for chunks to grow
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
+TURNS = 4 if HAS_GPU else 1  # a real step's time drifts, and a sleep's does not
+wait = torch.cuda.synchronize if HAS_GPU else lambda: None
 
 records, parse, clean, augment = cifar.feedline_parts(accelerator.cifar_files())
 
@@ -65,7 +67,7 @@ def remedies(folder, address):
 
 def seconds_per_step(batches, step, seconds):
     """By a timer of its own, not the profiler's."""
-    return train.seconds_per_step(step, torch.cuda.synchronize if HAS_GPU else lambda: None, batches, seconds)
+    return train.seconds_per_step(step, wait, batches, seconds)
 
 
 def check_on_device(dataset, head):
@@ -97,8 +99,7 @@ def run_steps(title, pipelines, step, seconds):
 
         with iter(dataset) as batches:
             seconds_per_step(batches, own_step, WARM_SECONDS)
-            fed = seconds_per_step(batches, own_step, seconds)
-            ideal = seconds_per_step(itertools.repeat(next(batches)), step, seconds / 4)
+            fed, ideal = train.fed_and_ideal(own_step, wait, batches, seconds, step, TURNS)
         report = fl.diagnose(dataset, step=(lambda batch: own_step(*batch)) if HAS_GPU else ideal, seconds=1)
         limit = report.bottleneck.label if report.input_bound else "the step"
         verdict = f"waits {report.input_wait:.0%}, limited by {limit}"

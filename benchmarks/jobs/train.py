@@ -16,7 +16,7 @@ from benchmarks.harness.targets import judged
 from benchmarks.jobs import cifar, device
 
 LEAST_SHARE, BUSY_CORES = 0.98, 0.7
-WARM_STEPS, TURNS = 8, 2
+WARM_SECONDS, WARM_STEPS, TURNS = 0.5, 8, 2
 
 
 def resnet_step():
@@ -59,15 +59,22 @@ def seconds_per_step(step, wait, batches, seconds):
             return (time.perf_counter() - started) / count
 
 
+def fed_and_ideal(step, wait, batches, seconds, ideal_step=None, turns=TURNS):
+    """Seconds for a step on `batches` and on one of them. They take turns, since a machine's speed drifts."""
+    sides = (step, batches), (ideal_step or step, itertools.repeat(next(batches)))
+    timings = [
+        [seconds_per_step(own_step, wait, source, seconds / turns) for own_step, source in sides]
+        for _ in range(turns)
+    ]
+    return tuple(map(statistics.mean, zip(*timings)))
+
+
 def measure(seconds):
     """`wall` holds the seconds of a step that is fed, and `cpu` those of the ideal one."""
     with iter(device.cifar_at_the_end() if DEVICE else cifar.feedline(accelerator.cifar_files())) as batches:
         step, wait = resnet_step() if DEVICE == "cuda" else sleeping_step(batches)
-        sources = batches, itertools.repeat(next(batches))
-        turns = [
-            [seconds_per_step(step, wait, each, seconds / TURNS) for each in sources] for _ in range(TURNS)
-        ]
-    return Reading(*map(statistics.mean, zip(*turns)))
+        seconds_per_step(step, wait, batches, WARM_SECONDS)
+        return Reading(*fed_and_ideal(step, wait, batches, seconds))
 
 
 def check():
