@@ -30,8 +30,10 @@ from feedline.ops.rows import Rows
 FILES_AHEAD = 4
 # Each file on a server starts with a wait, so where they are small, as many are open as hold so many bytes.
 _MOST_URLS_AHEAD, _BYTES_AHEAD = 32, 1 << 27
-_SMALL_FILE = 1 << 16  # bytes of records
-_JOINED_FILES, _JOINED_BYTES = 1024, 1 << 20
+# In bytes for each column, since a chunk's fixed cost is paid for each.
+_SMALL_FILE, _JOINED_BYTES = 1 << 17, 1 << 20
+_MOST_COLUMNS_COUNTED = 16
+_JOINED_FILES = 1024
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
 _MEASURED_FILES, _MEASURED_URLS = 20_000, 4096
 
@@ -104,13 +106,14 @@ class FileSource(Node):
                 file = self.one_file(self.paths[following])
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
                 following, place = following + 1, START
-            source, size = opened.popleft(), 0
+            source, size, small = opened.popleft(), 0, _SMALL_FILE
             while (chunk := source.pull(want=None if self.read_ahead else run.want)) is not None:
                 chunk.tags[:, KEY] = np.arange(position, position + len(chunk))
                 position, size = position + len(chunk), size + chunk.nbytes
+                small = _SMALL_FILE * _width(chunk.data)
                 yield chunk.with_mark((number, (source.position - len(chunk), chunk.mark)))
             source.close()
-            number, are_small = number + 1, not self.read_ahead and size < _SMALL_FILE
+            number, are_small = number + 1, not self.read_ahead and size < small
             if self.waits_on_io:
                 largest = max(largest, size)
                 # The next files may turn out to be large, and then each holds up to half of those bytes.
@@ -135,7 +138,7 @@ class FileSource(Node):
                 break
             blocks.append(block)
             wanted, size = wanted - block.size, size + _memory_of(block)
-            if wanted <= 0 or size >= _JOINED_BYTES:
+            if wanted <= 0 or size >= _JOINED_BYTES * _width(block.data):
                 break
         return blocks
 
@@ -172,6 +175,10 @@ def _can_be_read_again(path: str) -> bool:
     """At little cost. A pipe cannot at all."""
     status = None if is_url(path) else os.stat(path)
     return status is not None and stat.S_ISREG(status.st_mode) and status.st_size < _JOINED_BYTES
+
+
+def _width(data: tree.Tree) -> int:
+    return min(max(1, len(tree.leaves(data))), _MOST_COLUMNS_COUNTED)
 
 
 def _memory_of(block: Block) -> int:
