@@ -1,6 +1,7 @@
 """A Ray cluster on loopback that lasts as long as this process. Its first node is the trainer's."""
 
 import atexit
+import contextlib
 import functools
 import os
 import socket
@@ -29,6 +30,18 @@ class Cluster:
             self._start("--join", self.address, "--cpus", more)
             self.cpus += more
         return self.address
+
+    @property
+    def node_ids(self):
+        return {node.pid for node in self._nodes}
+
+    def workers(self):
+        """The processes that run users' functions."""
+        found = []
+        for process in (each for pid in self.node_ids for each in psutil.Process(pid).children(True)):
+            with contextlib.suppress(psutil.Error):
+                found += [process] * " ".join(process.cmdline()).startswith("ray::Worker")
+        return found
 
     def trainer_node_cpu_seconds(self):
         """Here that includes the cluster's control process."""

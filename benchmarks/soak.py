@@ -1,6 +1,6 @@
 """Runs mixed pipelines for a long time, while their worker processes are killed at random.
 
-    python -m benchmarks.soak --minutes 15
+    python -m benchmarks.soak --minutes 15 [--service]
 
 Every batch is compared with the debug stream. Passes are resumed and abandoned at random steps. The exit
 status is non-zero if a batch differs, or if memory, descriptors or threads grow.
@@ -27,6 +27,7 @@ import psutil
 from PIL import Image
 
 import feedline as fl
+from benchmarks.cluster import cluster
 
 EPOCHS = 3
 ROWS = 1200
@@ -94,7 +95,7 @@ class Squares:
         return np.full((64, 64), sum(number * number for number in range(3 * index)))
 
 
-def pipelines(folder, caches):
+def pipelines(folder, caches, address):
     """For each name, a function that builds the dataset."""
 
     def records(pattern="[01].tfrecord", **options):
@@ -103,7 +104,7 @@ def pipelines(folder, caches):
     def photos():
         return fl.ImageFolderDataset(folder / "photos")
 
-    return {
+    local = {
         "threads": lambda: records().shuffle().repeat(2).map(clean).batch(128).map(augment),
         "interleave": lambda: (
             records("*.tfrecord", num_parallel_reads=3)
@@ -131,6 +132,13 @@ def pipelines(folder, caches):
         ),
         "autotune": lambda: photos().shuffle().repeat(2).map(decode).map(crop).batch(16).autotune(),
     }
+    distributed = {
+        "service": lambda: local["threads"]().distribute(address),
+        "service, unproved": lambda: (
+            photos().shuffle().repeat(3).map(pillow_crop).batch(16).distribute(address)
+        ),
+    }
+    return local | distributed if address else local
 
 
 def digest(batch):
@@ -166,10 +174,22 @@ def check_pass(dataset, epoch, expected, rng, counts):
     return None if next(batches, None) is None else len(expected)
 
 
+def local_workers():
+    return [child for child in psutil.Process().children() if child.pid not in node_ids()]
+
+
+def node_ids():
+    return cluster().node_ids if cluster.cache_info().currsize else set()
+
+
+def service_workers():
+    return cluster().workers() if node_ids() else []
+
+
 def kill_workers(stop, rng, counts):
     # Three kills during one element are an error by design, so a replacement gets time to start.
     while not stop.wait(rng.uniform(3, 9)):
-        if workers := psutil.Process().children():
+        if workers := local_workers() + service_workers():
             with contextlib.suppress(psutil.NoSuchProcess):
                 rng.choice(workers).kill()
                 counts["kills"] += 1
@@ -179,14 +199,14 @@ def resources():
     # glibc keeps freed memory, by amounts that swing more widely than a slow leak would.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
-    process, workers = psutil.Process(), []
-    for worker in process.children():
+    process, local, workers = psutil.Process(), local_workers(), []
+    for worker in local + service_workers():
         with contextlib.suppress(psutil.Error):
             workers.append(worker.memory_info().rss)
     return {
         "MB": process.memory_info().rss / 1e6,
         "worker MB": max(workers, default=0) / 1e6,
-        "descriptors": process.num_fds() - 2 * len(workers),  # each has a socket and shared memory
+        "descriptors": process.num_fds() - 2 * len(local),  # each has a socket and shared memory
         "threads": process.num_threads(),
         "workers": len(workers),
     }
@@ -204,10 +224,10 @@ class Soak:
     counts: Counter = dataclasses.field(default_factory=Counter)
     samples: list = dataclasses.field(default_factory=list)
 
-    def run(self, seconds):
+    def run(self, seconds, address):
         write_inputs(self.folder)
         caches = self.folder / "caches"
-        builders = pipelines(self.folder, caches)
+        builders = pipelines(self.folder, caches, address)
         self.expected = {name: debug_stream(build) for name, build in builders.items()}
         self.datasets = {name: build() for name, build in builders.items()}
         stop = threading.Event()
@@ -252,10 +272,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--service", action="store_true", help="add pipelines on two Ray nodes on loopback")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(Path(folder), random.Random(options.seed))
-        soak.run(60 * options.minutes)
+        soak.run(60 * options.minutes, cluster().grown_to(2) if options.service else None)
         sys.exit(not soak.is_flat() or soak.counts["wrong"] > 0)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from unittest import mock
 
 import numpy as np
@@ -213,3 +214,25 @@ def test_batches_that_were_copied_together_do_not_notice_each_others_writes(devi
         batch.zero_()
     loss.backward()
     assert weight.grad.tolist() == values.reshape(-1, 4)[::2].sum(0).tolist()
+
+
+def copied_ahead(dataset, steps, pause):
+    """The most batches that were on the device beyond those taken."""
+    with iter(dataset) as batches:
+        leads = []
+        for taken in range(1, steps):
+            next(batches)
+            time.sleep(pause)
+            [copies] = [each for each in batches.stats()["stages"] if each["label"].startswith("to_device")]
+            leads.append(copies["elements"] - taken)
+    return max(leads)
+
+
+def test_an_ordinary_step_gets_single_batches_from_the_start(device):
+    assert copied_ahead(fl.Dataset.counter().batch(4).to_device(device), 8, 0.03) <= 2
+
+
+def test_batches_that_are_copied_together_keep_to_the_memory_budget(device):
+    dataset = fl.Dataset.from_tensor_slices(np.ones((64, 1 << 12), np.uint8)).repeat().batch(64)
+    widened = dataset.map(lambda rows: rows.astype(np.float32)).to_device(device)
+    assert copied_ahead(widened.with_options(fl.Options(memory_budget=8 << 20)), 200, 0) <= 2

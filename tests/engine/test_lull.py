@@ -1,5 +1,6 @@
 """When workers start, on a simulated clock."""
 
+import sys
 import threading
 import time
 
@@ -7,6 +8,8 @@ import pytest
 
 import feedline as fl
 from feedline.runtime import lull
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's clock of a thread")
 
 
 class Trainer:
@@ -24,9 +27,6 @@ class Trainer:
 
     def clock_gettime(self, clock):
         return self.thread_time()
-
-    def pthread_getcpuclockid(self, thread):
-        return 1
 
     def one_step(self):
         """When in the step the workers started, and how often they woke while it was computing."""
@@ -73,6 +73,11 @@ def test_a_loop_that_never_rests_is_seldom_waited_for_and_never_for_a_whole_step
 
 def test_a_short_step_is_not_waited_for(trainer):
     assert trainer(0.001, 0.002).one_step() == (0, 0)
+
+
+def test_the_clock_is_the_consumers():
+    (watch := lull.Lull()).step_begins(1)
+    assert watch._clock == time.pthread_getcpuclockid(threading.get_ident())
 
 
 def test_an_iterator_can_pass_between_threads_that_compute_and_end():

@@ -3,11 +3,16 @@
 import os
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.core.counters import Meter
+from feedline.runtime.session import Session, SpareCores
 from feedline.runtime.window import Window
 
 MANY_CORES = fl.Options(cpu_budget=8)
@@ -75,3 +80,37 @@ threading.Thread(target=train).start()
 def test_a_thread_can_go_on_reading_after_the_main_one_has_ended(tmp_path, records):
     command = [sys.executable, "-c", AFTER_THE_MAIN_THREAD, written(tmp_path / "a.tfrecord", records)]
     assert int(subprocess.check_output(command)) == sum(map(len, records))
+
+
+def test_cores_that_stages_compute_on_are_not_spare():
+    inside, release = threading.Barrier(4), threading.Event()
+
+    def block(number):
+        if number < 3:
+            inside.wait(60)
+            release.wait(60)
+        return number
+
+    dataset = fl.Dataset.range(3).map(block, 3, executor="thread").with_options(fl.Options(cpu_budget=5))
+    with iter(dataset) as elements, ThreadPoolExecutor(1) as consumer:
+        results = consumer.submit(list, elements)
+        inside.wait(60)
+        spare = SpareCores(elements._cursor.session)
+        while_computing = spare.cores
+        release.set()
+        assert (results.result(), while_computing, spare.cores) == ([0, 1, 2], 2, 4)
+
+
+def test_a_helpers_time_is_charged_to_the_operator_that_it_helped():
+    session, together = Session(MANY_CORES, Meter()), threading.Barrier(3)
+
+    def compute(seconds):
+        together.wait(60)
+        until = time.thread_time() + seconds
+        while time.thread_time() < until:
+            pass
+
+    watch = session.meter.start()
+    session.map(compute, [0, 0.03, 0.03])
+    assert session.meter.stop(watch, fl.Dataset.range(1)._node).cpu >= 0.06
+    session.join()

@@ -120,3 +120,12 @@ def test_processes_are_expected_to_gain_only_where_work_computes():
     computing.cores = 4
     assert computing.rate_without_gil(4, 0) > 3 * rate
     assert computing.rate_without_gil(4, 10e-3) < rate
+
+
+def test_the_next_chunk_is_small_as_soon_as_the_consumer_is_seen_to_be_slow():
+    tuner = Tuner(2, None, may_wait=False)
+    for _ in range(3):
+        tuner.saw_task(tuner.rows, tuner.rows, 0.0, 1e-5, 1e-5)
+    assert tuner.rows == 512
+    tuner.saw_consumer(1, 0.025)
+    assert tuner.rows == 2

@@ -38,7 +38,7 @@ def _lines(node: Node, indent: str) -> list[Line]:
 
 
 def _heading(stage: Stage) -> str:
-    ahead = "" if stage.depth == AUTOTUNE else f", {stage.depth} ahead"
+    ahead = "" if stage.depth == AUTOTUNE else f", {stage.depth} {'copies ' * stage.bundles}ahead"
     if not stage.work.steps:
         return f"prefetch{ahead}" if stage.requested else "read ahead"
     workers = "AUTOTUNE" if stage.workers == AUTOTUNE else stage.workers

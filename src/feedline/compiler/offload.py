@@ -165,16 +165,15 @@ def _ahead(section: Node, depth: int = AUTOTUNE) -> Node:
     device = section.inputs[0].device if goes_home else section.device
     place = beside(section) | {"notes": section.notes.setdefault("offload", Notes())}
     if device.type in _THREADED_DEVICES:
-        is_unsized = depth == AUTOTUNE and not goes_home
+        has_default_depth = depth == AUTOTUNE and not goes_home
         # A copy and a wait cost the same for several batches as for one. Maps would gain nothing, and
         # would see a change to what they captured later.
         only_copies = isinstance(section, ToDevice) and section.input.device is None and not section.serial
-        bundles = is_unsized and only_copies
+        bundles = has_default_depth and only_copies
+        section = section.changed(separate_storage=True) if bundles else section
+        depth = _BATCHES_AHEAD if has_default_depth else depth
         section = read_ahead(
-            Complete(section.changed(parts_rows=True) if bundles else section, device, bundles, **place),
-            depth=_BATCHES_AHEAD if is_unsized else depth,
-            bundles=bundles,
-            requested=True,
+            Complete(section, device, bundles, **place), depth=depth, bundles=bundles, requested=True
         )
         if goes_home:
             return section

@@ -84,6 +84,18 @@ class _Charged(threading.local):
 _inner = _Charged()
 
 
+def on_behalf[Item, Result](function: Callable[[Item], Result], item: Item) -> tuple[Result, float]:
+    """For a thread that helps another: the result, and the CPU seconds that no operator was charged."""
+    before = time.thread_time() - _inner.cpu
+    return function(item), time.thread_time() - _inner.cpu - before
+
+
+def take_over[Result](result: Result, cpu: float) -> Result:
+    """Charges what `on_behalf` left to the operator that is running on this thread."""
+    _inner.cpu -= cpu
+    return result
+
+
 class Span(NamedTuple):
     """One stretch of work, for a timeline. Times are `time.perf_counter`'s."""
 

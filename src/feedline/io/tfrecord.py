@@ -122,7 +122,7 @@ def checked_records(frames: Bytes) -> tuple[Bytes, NDArray[np.intp]]:
     def check(rows: slice) -> None:
         framing.check_frames(frames.values, frames.starts[rows], frames.stops[rows], damaged[rows])
 
-    in_shares(check, len(frames), len(frames.values))
+    in_shares(check, len(frames), frames.nbytes)
     return Bytes(
         frames.values, frames.starts + framing.HEADER, frames.stops - framing.FOOTER
     ), damaged.nonzero()[0]

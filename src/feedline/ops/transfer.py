@@ -63,7 +63,7 @@ class _Transfer(Transform):
 @node_class
 class ToDevice(_Transfer):
     target: Any
-    parts_rows: bool = False  # no two elements may share a storage, since they go to the user as they are
+    separate_storage: bool = False  # for elements that go to the user as they are
 
     name = "to_device"
 
@@ -99,7 +99,7 @@ class ToDevice(_Transfer):
         return Objects([upload(row, self.target) for row in rows])
 
     def _rows_of(self, values: tensors.Tensor) -> Objects:
-        if self.parts_rows and values.shape[0] > 1:
+        if self.separate_storage and values.shape[0] > 1:
             return Objects(list(sys.modules["torch"].unbind_copy(values)))
         return Objects(list(values.unbind()))
 

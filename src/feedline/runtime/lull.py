@@ -7,11 +7,13 @@ backward pass, or for the device.
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 
 _SHORTEST_STEP = 0.004  # seconds. A shorter one has no lull that a chunk's Python would fit in.
 _REST_SECONDS, _REST_SHARE = 0.0003, 0.05  # less time off the CPU than these together is chance
+_THREAD_CPU_CLOCK = 6
 _LATEST = 0.75  # of a step
 _MOST_SKIPPED = 64  # steps between looks at a loop that never rests
 
@@ -28,8 +30,9 @@ class Lull:
         self._clock = None
         if self._to_skip:
             self._to_skip -= 1
-        elif seconds >= _SHORTEST_STEP and hasattr(time, "pthread_getcpuclockid"):
-            self._clock = time.pthread_getcpuclockid(threading.get_ident())
+        elif seconds >= _SHORTEST_STEP and sys.platform == "linux":
+            # As `pthread_getcpuclockid` makes it. That one can crash on the thread ids that gevent gives.
+            self._clock = ~threading.get_native_id() << 3 | _THREAD_CPU_CLOCK
             self._start, self._start_cpu = time.perf_counter(), time.thread_time()
             self._deadline = _LATEST * seconds
 

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
+from feedline.core import counters
 from feedline.core.counters import Meter
 from feedline.core.node import Node
 from feedline.core.options import Options
@@ -26,22 +27,24 @@ class Cancelled(BaseException):
     """Unwinds a worker whose pipeline was closed. It must not look like the end of the data."""
 
 
+def is_pipeline_thread() -> bool:
+    return threading.current_thread().name.startswith("feedline")
+
+
 class SpareCores:
     """Shares a job with the cores that no stage is computing on at that moment."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.cores = min(_MOST_SPARE_CORES, session.cores)
+
+    @property
+    def cores(self) -> int:
+        busy = sum(list(self._session.window_tasks.values()))
+        return max(1, min(_MOST_SPARE_CORES, self._session.cores - busy))
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        permits = self._session.core_permits
-        taken = sum(permits.acquire(blocking=False) for _ in items[: self.cores])
-        try:
-            groups = list(itertools.batched(items, -(-len(items) // max(1, taken))))
-            results = self._session.map(lambda group: [function(item) for item in group], groups)
-        finally:
-            if taken:
-                permits.release(taken)
+        groups = list(itertools.batched(items, -(-len(items) // self.cores)))
+        results = self._session.map(lambda group: [function(item) for item in group], groups)
         return list(itertools.chain.from_iterable(results))
 
 
@@ -49,8 +52,9 @@ class Session:
     def __init__(self, options: Options, meter: Meter) -> None:
         self.options, self.meter = options, meter
         self.is_closed = False  # for threads that wait on something outside the pipeline
-        # Bytes in each stage's window. Every stage writes only its own entry.
+        # Bytes in each stage's window, and its tasks that run on this machine. Each writes only its own.
         self.window_bytes: dict[int, int] = {}
+        self.window_tasks: dict[int, int] = {}
         self._remembers = False
         self._threads: set[threading.Thread] = set()
 
@@ -84,14 +88,14 @@ class Session:
             first = function(items[0])
             # From the far end, this thread takes back what no other has begun.
             results = [
-                function(item) if other.cancel() else other.result()
+                function(item) if other.cancel() else counters.take_over(*other.result())
                 for item, other in zip(items[:0:-1], others[::-1])
             ]
         return [first, *results[::-1]]
 
     def _offer(self, function: Callable[[Any], Any], item: Any) -> Future[Any]:
         try:
-            return self._helpers.submit(contextvars.copy_context().run, function, item)
+            return self._helpers.submit(contextvars.copy_context().run, counters.on_behalf, function, item)
         except RuntimeError as error:
             if "shutdown" not in str(error):
                 raise
@@ -114,16 +118,12 @@ class Session:
         self._threads.add(thread)
         thread.start()
 
-    @staticmethod
-    def owns_this_thread() -> bool:
-        return threading.current_thread().name.startswith("feedline")
-
     def join(self) -> None:
         """Gives cancelled threads a moment to end. One that is inside a slow function ends after it."""
         self.is_closed = True
         if "_helpers" in vars(self):
             self._helpers.shutdown(wait=False)
-        if self.owns_this_thread():
+        if is_pipeline_thread():
             return
         deadline = time.monotonic() + _CLOSING_SECONDS
         for thread in list(self._threads):

@@ -133,6 +133,11 @@ class Tuner:
     def saw_consumer(self, rows: int, away: float) -> None:
         """The consumer came back after spending `away` seconds on so many rows."""
         self.consumer_seconds = _smoothed(self.consumer_seconds, away / max(1, rows), True)
+        self.rows = int(max(1, min(self.rows, self._paced_rows())))
+
+    def _paced_rows(self) -> float:
+        free_rows = self.free_seconds / max(self.row_seconds, 1e-9)
+        return max(self.pace_seconds / max(self.consumer_seconds, 1e-9), free_rows)
 
     def _choose_rows(self, done: int) -> None:
         row_seconds = max(self.row_seconds, 1e-9)
@@ -140,9 +145,8 @@ class Tuner:
         earned = _SHARE_OF_RUN * self._worked / self.workers / self.task_seconds
         factor = min(earned, self.long_run_factor if self.in_threads else 1)
         crowded = min(3 * earned, self.workers * _HANDOVER_SECONDS / self.task_seconds)
-        paced = max(self.pace_seconds / max(self.consumer_seconds, 1e-9), self.free_seconds / row_seconds)
         roomier = max(1, min(factor, _LONG_RUN_BYTES_FACTOR))
-        wanted = min(max(1, factor, crowded) * timely, roomier * fitting, paced)
+        wanted = min(max(1, factor, crowded) * timely, roomier * fitting, self._paced_rows())
         if self.may_wait:
             # A chunk is one worker's, so it must stay short even if its rows suddenly begin to wait.
             wanted = min(wanted, _WAITING_ROWS_A_SECOND * min(self.task_seconds, 0.03) / self._fan_in)

@@ -28,7 +28,7 @@ from feedline.core.spread import current_spread, spreading_on
 from feedline.runtime.lull import Lull
 from feedline.runtime.pools import Pool, pool_for
 from feedline.runtime.scheduling import give_way_to_waking_threads
-from feedline.runtime.session import Cancelled, Session, SpareCores
+from feedline.runtime.session import Cancelled, Session, SpareCores, is_pipeline_thread
 from feedline.runtime.tuner import Tuner
 
 # Less work than this is done sooner than threads are started.
@@ -132,6 +132,7 @@ class Window:
             self._cancelled = True
             self._tasks.clear()
             self._session.window_bytes.pop(id(self), None)
+            self._session.window_tasks.pop(id(self), None)
             self._has_room.notify_all()
             self._has_result.notify_all()
 
@@ -180,7 +181,7 @@ class Window:
                 return None
             tasks = self._take_ready()
             self._account(-sum(task.size for task in tasks))
-            if not self._session.owns_this_thread():
+            if not is_pipeline_thread():
                 self._lull.step_begins(self._tuner.consumer_seconds)
             self._has_room.notify()
         first = tasks[0]
@@ -334,7 +335,7 @@ class Window:
                 task.size = max(self._expected_bytes(), task.given_bytes * (1 + bool(self._stage.work.steps)))
                 self._account(task.size)
                 self._tick()
-                self._idle_threads -= 1
+                self._count_idle(-1)
                 if not self._idle_threads and self._threads < self._pool.workers:
                     self._add_thread()
 
@@ -378,7 +379,7 @@ class Window:
         size = 0 if result is None else task.given_bytes if result is given else result.nbytes
         with self._has_result:
             self._tick()
-            self._idle_threads += 1
+            self._count_idle(1)
             self._work_seconds += end - start
             if self._cancelled:
                 return
@@ -399,6 +400,11 @@ class Window:
         start, self._ticked = self._ticked, time.perf_counter()
         running = self._threads - self._idle_threads
         self._tuner.saw_time(start, self._ticked, running, self._consumer_waits, self._full)
+
+    def _count_idle(self, change: int) -> None:
+        self._idle_threads += change
+        if self._stage.work.steps and self._stage.pool is None and not self._cancelled:
+            self._session.window_tasks[id(self)] = self._threads - self._idle_threads
 
     def _account(self, change: int) -> None:
         self._bytes += change
@@ -431,6 +437,7 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         session.cores,
         stage.pure,
         stage.hands_over,
+        stage.bundles,
     )
     if (learned := stage.notes.get(key)) is None:
         may_wait = work.has_effects or any(node.proof.reads_files for node in work.functions)
@@ -443,8 +450,9 @@ def _learned(stage: Stage, session: Session) -> _Learned:
         # A slow consumer would otherwise get single rows from a mere reader, and hand single rows on.
         tuner.free_seconds = 0.0005 * (stage.pure and not work.steps)
         if stage.bundles:
-            tuner.task_seconds = tuner.pace_seconds = _BUNDLE_SECONDS
-            tuner.task_bytes = _BUNDLE_BYTES
+            # The consumer counts as slow until it is seen not to be.
+            tuner.task_seconds = tuner.pace_seconds = tuner.consumer_seconds = _BUNDLE_SECONDS
+            tuner.task_bytes = min(_BUNDLE_BYTES, session.memory_budget // 8)
         is_roomy = session.memory_budget >= _ROOMY_BYTES * session.cores
         if not work.steps or stage.pool or not is_roomy:
             tuner.long_run_factor = 1

@@ -31,9 +31,10 @@ FILES_AHEAD = 4
 # Each file on a server starts with a wait, so where they are small, as many are open as hold so many bytes.
 _MOST_URLS_AHEAD, _BYTES_AHEAD = 32, 1 << 27
 # In bytes for each column, since a chunk's fixed cost is paid for each.
-_SMALL_FILE, _JOINED_BYTES = 1 << 17, 1 << 20
+_JOINED_FILE_BYTES, _JOINED_BYTES = 1 << 17, 1 << 20
 _MOST_COLUMNS_COUNTED = 16
 _JOINED_FILES = 1024
+_CHEAP_TO_READ = 1 << 20  # bytes on disk
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
 _MEASURED_FILES, _MEASURED_URLS = 20_000, 4096
 
@@ -106,14 +107,15 @@ class FileSource(Node):
                 file = self.one_file(self.paths[following])
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
                 following, place = following + 1, START
-            source, size, small = opened.popleft(), 0, _SMALL_FILE
+            source, first, size, is_small = opened.popleft(), position, 0, True
             while (chunk := source.pull(want=None if self.read_ahead else run.want)) is not None:
+                # A file of several blocks would be read twice.
+                is_small = position == first and chunk.nbytes < _JOINED_FILE_BYTES * _width(chunk.data)
                 chunk.tags[:, KEY] = np.arange(position, position + len(chunk))
                 position, size = position + len(chunk), size + chunk.nbytes
-                small = _SMALL_FILE * _width(chunk.data)
                 yield chunk.with_mark((number, (source.position - len(chunk), chunk.mark)))
             source.close()
-            number, are_small = number + 1, not self.read_ahead and size < small
+            number, are_small = number + 1, not self.read_ahead and is_small
             if self.waits_on_io:
                 largest = max(largest, size)
                 # The next files may turn out to be large, and then each holds up to half of those bytes.
@@ -174,7 +176,7 @@ class _File(Node):
 def _can_be_read_again(path: str) -> bool:
     """At little cost. A pipe cannot at all."""
     status = None if is_url(path) else os.stat(path)
-    return status is not None and stat.S_ISREG(status.st_mode) and status.st_size < _JOINED_BYTES
+    return status is not None and stat.S_ISREG(status.st_mode) and status.st_size < _CHEAP_TO_READ
 
 
 def _width(data: tree.Tree) -> int:
