@@ -41,7 +41,7 @@ def reuse():
     buffers.stop_reuse(allowance)
 
 
-@pytest.mark.parametrize("size", [1 << 18, 3_900_000, 4_000_000, 1 << 25])
+@pytest.mark.parametrize("size", [1 << 18, 900_000, 1 << 20, 1 << 25])
 def test_buffers_are_aligned_and_writable(reuse, size):
     array = buffers.empty((size,), np.uint8)
     assert (array.nbytes, array.ctypes.data % 64, array.flags.writeable) == (size, 0, True)

@@ -21,10 +21,10 @@ from numpy.typing import DTypeLike, NDArray
 from feedline.core.spread import current_spread
 
 _SMALLEST_BLOCK = 1 << 18
-_SMALLEST_MAPPED = 1 << 22  # from this size on, NumPy asks for huge pages
+_SMALLEST_MAPPED = 1 << 20
 _WORTH_SHARING = 1 << 24
 _ALIGNMENT = 64
-_MOST_IDLE_BLOCKS = 24
+_MOST_IDLE_BLOCKS = 64
 _MOST_IDLE_BYTES = 384 << 20
 _KEPT_BETWEEN_PASSES = 32 << 20
 _SHARE_BYTES = 16 << 20
@@ -92,7 +92,7 @@ def _claim(size: int) -> NDArray[np.uint8]:
         if size <= len(block) <= size + size // 4 and _idle.pop(name, None) is not None:
             return block
     size += size // 16  # so that it also fits the next one, if sizes vary
-    if size + _ALIGNMENT >= _SMALLEST_MAPPED:
+    if size >= _SMALLEST_MAPPED:
         return _mapped(size)
     # JAX on the CPU takes an array without copying it only if it starts on such a boundary.
     block = np.empty(size + _ALIGNMENT, np.uint8)
@@ -100,10 +100,10 @@ def _claim(size: int) -> NDArray[np.uint8]:
 
 
 def _mapped(size: int) -> NDArray[np.uint8]:
-    """Memory in huge pages, outside the C allocator's heaps.
+    """Memory outside the C allocator's heaps, in which a process would grow for many minutes.
 
-    A request for huge pages outlives a block in a heap. Any small thing put there later holds on to 2 MB,
-    and each thread has a heap, so the process would grow for a long time.
+    Each thread has a heap, which keeps the size that it once reached. And a request for huge pages, which
+    NumPy makes too, outlives its block there: any small thing put in its place then holds on to 2 MB.
     """
     try:
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
