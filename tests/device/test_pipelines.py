@@ -10,7 +10,10 @@ import torch
 from device.support import assert_matches, noise, raises
 
 import feedline as fl
+from feedline.core.counters import Meter
+from feedline.core.spread import spreading_on
 from feedline.kernels.device import transfer
+from feedline.runtime.session import Session
 
 IMAGES = noise((24, 9, 11, 3))
 
@@ -236,3 +239,15 @@ def test_batches_that_are_copied_together_keep_to_the_memory_budget(device):
     dataset = fl.Dataset.from_tensor_slices(np.ones((64, 1 << 12), np.uint8)).repeat().batch(64)
     widened = dataset.map(lambda rows: rows.astype(np.float32)).to_device(device)
     assert copied_ahead(widened.with_options(fl.Options(memory_budget=8 << 20)), 200, 0) <= 2
+
+
+def test_copies_that_are_shared_among_cores_are_whole(device):
+    values = np.random.default_rng(0).integers(0, 1000, (7, 501, 403), np.int32)
+    arrays = [values, values[::-1], values.T, values[:1, ::2], values[:0], np.array(values[0, 0, 0])]
+    session = Session(fl.Options(cpu_budget=3), Meter())
+    with spreading_on(session):
+        staged = [transfer.staged_copy(array, torch.device(device)) for array in arrays]
+        together = transfer.upload_together(arrays, torch.device(device))
+    session.join()
+    for array, tensor in zip(arrays * 2, staged + together, strict=True):
+        np.testing.assert_array_equal(tensor.cpu().numpy(), array, strict=True)

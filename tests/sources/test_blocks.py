@@ -11,6 +11,7 @@ import pyarrow.parquet
 import pytest
 
 import feedline as fl
+from feedline.io import parquet
 
 BATCH = 50
 
@@ -129,3 +130,19 @@ def test_a_pipe_after_a_small_file_is_read_once(tmp_path):
     threading.Thread(target=(tmp_path / "pipe").write_text, args=("line\n" * 100_000,), daemon=True).start()
     dataset = fl.TextLineDataset([tmp_path / "small", tmp_path / "pipe"], compression_type="")
     assert list(dataset) == [b"first"] + [b"line"] * 100_000
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_wide_small_files_are_read_once_and_resume_anywhere(tmp_path, monkeypatch, groups):
+    for number in range(12):
+        rows = np.arange(4000) + 4000 * number
+        table = pyarrow.table({f"c{column}": rows + column for column in range(16)})
+        pyarrow.parquet.write_table(table, tmp_path / f"{number:02}.parquet", row_group_size=4000 // groups)
+    dataset = fl.ParquetDataset(tmp_path / "*.parquet").batch(4500)
+    read_group, reads = parquet.read_group, []
+    monkeypatch.setattr(parquet, "read_group", lambda *given: reads.append(1) or read_group(*given))
+    assert np.array_equal(np.concatenate([batch["c15"] for batch in dataset]), np.arange(48_000) + 15)
+    assert len(reads) == 12 * groups
+    for step, _ in enumerate(batches := iter(dataset), 1):
+        (resumed := iter(dataset)).load_state_dict(batches.state_dict())
+        assert [row for batch in resumed for row in batch["c0"].tolist()] == list(range(4500 * step, 48_000))

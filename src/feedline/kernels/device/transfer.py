@@ -33,12 +33,16 @@ def upload(value: Any, device: Any) -> Any:
 def upload_array(array: Any, device: Any) -> Tensor:
     if device.type != "cuda":
         return tensors.from_numpy(array).to(device)
-    array = tensors.plain_array(array)
+    return staged_copy(tensors.plain_array(array), device).to(device, non_blocking=True)
+
+
+def staged_copy(array: Array, device: Any) -> Tensor:
+    """The array in host memory that the device copies from without waiting."""
     staged, view = _staging(array.size, array.dtype, device)
     source = array.reshape(-1) if array.flags.c_contiguous else array
     target = view.reshape(source.shape)
     in_shares(lambda rows: np.copyto(target[rows], source[rows]), len(source), source.nbytes)
-    return staged.to(device, non_blocking=True).view(array.shape)
+    return staged.view(array.shape)
 
 
 def upload_constant(array: Array, device: Any) -> Tensor:
