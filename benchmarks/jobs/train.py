@@ -84,15 +84,22 @@ def check():
         cifar.check(iter(cifar.feedline(accelerator.cifar_files())))
 
 
+def shares_of(outcome):
+    return [reading.cpu / reading.wall for reading in outcome.readings]
+
+
+def with_range(shares):
+    return f"{statistics.median(shares):.1%} ({min(shares):.1%}–{max(shares):.1%})"
+
+
 def describe(outcomes):
     [outcome] = outcomes.values()
     label = f"target: {LEAST_SHARE:.0%} of {'ResNet-50' if DEVICE == 'cuda' else 'a sleep'} on a cached batch"
     if outcome.error:
         return [Row(label, "no result", remark=outcome.error)]
-    shares = [reading.cpu / reading.wall for reading in outcome.readings]
-    share, remark = statistics.median(shares), f"the step takes {units.duration(outcome.median('cpu'))}"
-    result = f"{share:.1%} ({min(shares):.1%}–{max(shares):.1%})"
-    return [judged(label, share >= LEAST_SHARE, [outcome.trial], remark, result=result)]
+    shares, remark = shares_of(outcome), f"the step takes {units.duration(outcome.median('cpu'))}"
+    is_met = statistics.median(shares) >= LEAST_SHARE
+    return [judged(label, is_met, [outcome.trial], remark, result=with_range(shares))]
 
 
 JOB = Job(

@@ -47,7 +47,7 @@ def trainer(monkeypatch):
     return make
 
 
-@pytest.mark.parametrize("busy, step", [(0.002, 0.005), (0.008, 0.024), (0.1, 0.3), (0, 0.05)])
+@pytest.mark.parametrize("busy, step", [(0.002, 0.005), (0.008, 0.024), (0.1, 0.3)])
 def test_work_starts_soon_after_the_step_begins_to_rest(trainer, busy, step):
     loop = trainer(busy, step)
     for start, intrusions in [loop.one_step() for _ in range(10)][1:]:
@@ -69,6 +69,11 @@ def test_a_loop_that_never_rests_is_seldom_waited_for_and_never_for_a_whole_step
     assert sum(map(bool, starts)) < 25
     loop.busy = 0.008
     assert all([loop.one_step()[0] for _ in range(100)][-30:])
+
+
+def test_a_loop_that_only_waits_is_seldom_waited_for(trainer):
+    loop = trainer(0.0001, 0.024)
+    assert sum(bool(loop.one_step()[0]) for _ in range(1000)) < 25
 
 
 def test_a_short_step_is_not_waited_for(trainer):

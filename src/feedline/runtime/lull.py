@@ -15,7 +15,7 @@ _SHORTEST_STEP = 0.004  # seconds. A shorter one has no lull that a chunk's Pyth
 _REST_SECONDS, _REST_SHARE = 0.0003, 0.05  # less time off the CPU than these together is chance
 _THREAD_CPU_CLOCK = 6
 _LATEST = 0.75  # of a step
-_MOST_SKIPPED = 64  # steps between looks at a loop that never rests
+_MOST_SKIPPED = 64  # steps between looks at a loop that never rests, or always does
 
 
 class Lull:
@@ -45,12 +45,13 @@ class Lull:
             busy = time.clock_gettime(self._clock) - self._start_cpu
         except OSError:  # the thread has ended
             return 0.0
-        if since - busy > _REST_SECONDS + _REST_SHARE * since:
-            self._busy, self._skipped = busy, 0
-        elif since >= self._deadline:
-            self._to_skip = self._skipped = min(2 * self._skipped + 1, _MOST_SKIPPED)
-        else:
+        rests = since - busy > _REST_SECONDS + _REST_SHARE * since
+        if not rests and since < self._deadline:
             expected = self._busy * (1 + 2 * _REST_SHARE) + 2 * _REST_SECONDS
             return min(max(expected - since, since / 4, _REST_SECONDS), self._deadline - since)
+        if rests:
+            self._busy = busy
+        has_helped = rests and busy > _REST_SECONDS
+        self._to_skip = self._skipped = 0 if has_helped else min(2 * self._skipped + 1, _MOST_SKIPPED)
         self._clock = None
         return 0.0
