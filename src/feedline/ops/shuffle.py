@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from feedline.core import buffers, tree
 from feedline.core import keys as hashing
-from feedline.core.chunk import Chunk
-from feedline.core.columns import Array, Column, Dense, Objects, object_array
-from feedline.core.node import START, Length, Place, Resume, Run, Unary, node_class
+from feedline.core.chunk import Chunk, concatenate
+from feedline.core.columns import Array, Bytes, Column, Dense, Objects, object_array
+from feedline.core.node import START, Cursor, Length, Place, Resume, Run, Unary, node_class
 
 Slots = NDArray[np.intp]
 
@@ -42,7 +42,7 @@ class Shuffle(Unary):
         # element in the buffer was read: reading again from there refills every slot.
         mark: Place = run.mark if run.mark and run.mark[0] >= held else START
         source = run.open(self.input, mark)
-        first = source.gather(held if mark[0] == 0 else 1) if held else None
+        first = _gathered(source, held if mark[0] == 0 else 1) if held else None
         if held and first is None:
             return
         if first is not None and mark[0]:
@@ -79,6 +79,18 @@ class Shuffle(Unary):
             while len(order):
                 picked, order = order[: run.want], order[run.want :]
                 yield store.read(picked).with_mark(places[0])
+
+
+def _gathered(source: Cursor, count: int) -> Chunk | None:
+    """Like `gather`, but records leave their blocks one block at a time, and so are copied only once."""
+    parts = []
+    while count and (chunk := source.pull(count)) is not None:
+        data = tree.map_leaves(
+            lambda each: Objects(each.rows()) if isinstance(each, Bytes) else each, chunk.data
+        )
+        parts.append(chunk if chunk.failed else chunk.with_data(data))
+        count -= len(chunk)
+    return concatenate(parts) if parts else None
 
 
 class _Store:
