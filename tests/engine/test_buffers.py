@@ -2,7 +2,10 @@
 
 import subprocess
 import sys
+import time
+import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,3 +54,18 @@ def test_buffers_are_aligned_and_writable(reuse, size):
 def test_memory_that_cannot_be_had_is_a_memory_error(reuse, size):
     with pytest.raises(MemoryError, match="cannot allocate"):
         buffers.empty((size,), np.uint8)
+
+
+def test_a_size_that_is_no_longer_asked_for_goes_back_to_the_system(reuse, monkeypatch):
+    def block_for(size):
+        return weakref.ref(buffers.empty((size,), np.uint8).base.base.obj)
+
+    clock = SimpleNamespace(monotonic=lambda: now)
+    now = time.monotonic()
+    monkeypatch.setattr(buffers, "time", clock)
+    once, again = block_for(3 << 20), block_for(9 << 20)
+    assert once() is not None
+    for _ in range(3):
+        now += 1
+        assert block_for(9 << 20)() is again() is not None
+    assert once() is None

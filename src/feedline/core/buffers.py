@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import math
 import mmap
+import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -26,12 +27,13 @@ _WORTH_SHARING = 1 << 24
 _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 64
 _MOST_IDLE_BYTES = 384 << 20
+_MOST_IDLE_SECONDS = 2.0  # or sizes that are no longer asked for would pile up
 _KEPT_BETWEEN_PASSES = 32 << 20
 _SHARE_BYTES = 16 << 20
 
 # A block comes back from a finaliser, which can run on any thread at any point. So there is no lock:
 # every step on these containers is atomic.
-_idle: dict[int, NDArray[np.uint8]] = {}
+_idle: dict[int, tuple[NDArray[np.uint8], float]] = {}  # each with the time that it came back
 _users: deque[int] = deque()  # for each running pipeline, the idle bytes that it allows
 
 
@@ -88,7 +90,7 @@ def stop_reuse(allowance: int) -> None:
 
 def _claim(size: int) -> NDArray[np.uint8]:
     # Newest first: it is the likeliest to be in the CPU's cache.
-    for name, block in reversed(_idle.copy().items()):
+    for name, (block, _) in reversed(_idle.copy().items()):
         if size <= len(block) <= size + size // 4 and _idle.pop(name, None) is not None:
             return block
     size += size // 16  # so that it also fits the next one, if sizes vary
@@ -116,7 +118,7 @@ def _mapped(size: int) -> NDArray[np.uint8]:
 
 def _give_back(block: NDArray[np.uint8]) -> None:
     if len(block) <= _allowance():  # or it would push out all others, and then go itself
-        _idle[id(block)] = block
+        _idle[id(block)] = block, time.monotonic()
         _trim()
 
 
@@ -126,9 +128,10 @@ def _allowance() -> int:
 
 def _trim() -> None:
     blocks, most_bytes = _idle.copy(), _allowance()
-    count, size = len(blocks), sum(map(len, blocks.values()))
-    for name, oldest in blocks.items():
-        if count <= _MOST_IDLE_BLOCKS and size <= most_bytes:
+    count, size = len(blocks), sum([len(block) for block, _ in blocks.values()])
+    too_old = time.monotonic() - _MOST_IDLE_SECONDS
+    for name, (oldest, since) in blocks.items():
+        if count <= _MOST_IDLE_BLOCKS and size <= most_bytes and since > too_old:
             break
         _idle.pop(name, None)
         count, size = count - 1, size - len(oldest)

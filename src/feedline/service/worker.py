@@ -19,6 +19,7 @@ from feedline.core import buffers
 from feedline.runtime.pickling import Pickled, dump
 
 _MOST_BORROWED_BYTES = 128 << 20
+_MOST_IDLE_BYTES = 96 << 20  # it works on one chunk at a time
 _borrowed: dict[int, int] = {}
 
 
@@ -31,7 +32,7 @@ class Answer(NamedTuple):
 class Worker:
     def versions(self) -> tuple[str, dict[str, str]]:
         """Its first call, which has to stay as it is in all releases."""
-        buffers.start_reuse()
+        buffers.start_reuse(_MOST_IDLE_BYTES)
         return socket.gethostname(), versions()
 
     def call(self, directory: str, function: Callable[..., Any], *args: Any) -> Answer:
