@@ -39,7 +39,7 @@ def test_no_request_for_huge_pages_outlives_its_buffer():
 
 @pytest.fixture
 def reuse():
-    allowance = buffers.start_reuse()
+    allowance = buffers.start_reuse(buffers._MOST_IDLE_BYTES)
     yield
     buffers.stop_reuse(allowance)
 

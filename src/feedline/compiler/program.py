@@ -18,7 +18,7 @@ from feedline.core.columns import Array, Column, Dense, Objects, Ragged, join_co
 from feedline.core.counters import Arrays, Meter
 from feedline.core.function import Proof
 from feedline.core.node import Node
-from feedline.core.spread import current_spread
+from feedline.core.spread import current_spread, even_slices
 
 # Intermediate results of about this size stay in the CPU's last cache, and make Python's share small.
 _TILE_BYTES = 6 << 20
@@ -99,8 +99,7 @@ class Program:
         wholes = {slot: buffers.empty((count, *shape), dtype) for slot, (dtype, shape) in self._forms.items()}
         filled = set(wholes)
 
-        def run_tile(number: int) -> Slots:
-            rows = slice(count * number // tiles, count * (number + 1) // tiles)
+        def run_tile(rows: slice) -> Slots:
             outs, tile = {slot: whole[rows] for slot, whole in wholes.items()}, setting.chunk.take(rows)
             slots = self.routine.run(
                 dict(enumerate(tree.leaves(tile.data))), setting._replace(chunk=tile, outs=outs)
@@ -108,7 +107,7 @@ class Program:
             filled.difference_update([slot for slot, out in outs.items() if not _is_in(slots[slot], out)])
             return {slot: slots[slot] for slot in self.kept}
 
-        pieces = list(each(run_tile, range(tiles)))
+        pieces = list(each(run_tile, even_slices(count, tiles)))
         result = given | {slot: Dense(wholes[slot]) for slot in filled}
         result |= {
             slot: join_columns([piece[slot] for piece in pieces]) for slot in self.kept - result.keys()

@@ -7,7 +7,6 @@ back to the system. Between passes only a few blocks are kept, with which the ne
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import mmap
 import time
@@ -19,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from feedline.core.spread import current_spread
+from feedline.core.spread import current_spread, even_slices
 
 _SMALLEST_BLOCK = 1 << 18
 _SMALLEST_MAPPED = 1 << 20
@@ -71,12 +70,11 @@ def copy_into(result: NDArray[Any], array: NDArray[Any]) -> None:
     # More shares than cores, so that a thread that starts late or runs slowly does fewer.
     shares = spread.cores * -(-array.nbytes // (spread.cores * _SHARE_BYTES))
     axis = next((axis for axis, size in enumerate(array.shape) if size >= shares), 0)
-    edges = [array.shape[axis] * share // shares for share in range(shares + 1)]
-    parts = [(*[slice(None)] * axis, slice(*pair)) for pair in itertools.pairwise(edges)]
+    parts = [(*[slice(None)] * axis, share) for share in even_slices(array.shape[axis], shares)]
     spread.map(lambda part: np.copyto(result[part], array[part]), parts)
 
 
-def start_reuse(most_idle_bytes: int = _MOST_IDLE_BYTES) -> int:
+def start_reuse(most_idle_bytes: int) -> int:
     """Gives the allowance to pass to `stop_reuse`."""
     allowance = min(most_idle_bytes, _MOST_IDLE_BYTES)
     _users.append(allowance)

@@ -59,8 +59,8 @@ class Cursor(Protocol):
         will be used.
         """
 
-    def gather(self, count: int) -> Chunk | None:
-        """Exactly `count` rows, unless the stream ends first."""
+    def gather(self, count: int, prepare: Callable[[Chunk], Chunk] | None = None) -> Chunk | None:
+        """Exactly `count` rows, unless the stream ends first. `prepare` gets each part before they join."""
 
     def put_back(self, chunk: Chunk) -> None:
         """Undoes the pulling of these last rows."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -38,5 +37,8 @@ def in_shares(function: Callable[[slice], Any], count: int, size: int) -> list[A
     spread = current_spread.get()
     if spread is None or (shares := min(spread.cores, count, size // _SMALLEST_SHARE)) < 2:
         return [function(slice(0, count))]
-    edges = [count * share // shares for share in range(shares + 1)]
-    return spread.map(function, [slice(*pair) for pair in itertools.pairwise(edges)])
+    return spread.map(function, even_slices(count, shares))
+
+
+def even_slices(count: int, shares: int) -> list[slice]:
+    return [slice(count * share // shares, count * (share + 1) // shares) for share in range(shares)]

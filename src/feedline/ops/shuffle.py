@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from feedline.core import buffers, tree
 from feedline.core import keys as hashing
-from feedline.core.chunk import Chunk, concatenate
+from feedline.core.chunk import Chunk
 from feedline.core.columns import Array, Bytes, Column, Dense, Objects, object_array
-from feedline.core.node import START, Cursor, Length, Place, Resume, Run, Unary, node_class
+from feedline.core.node import START, Length, Place, Resume, Run, Unary, node_class
 
 Slots = NDArray[np.intp]
 
@@ -42,7 +42,7 @@ class Shuffle(Unary):
         # element in the buffer was read: reading again from there refills every slot.
         mark: Place = run.mark if run.mark and run.mark[0] >= held else START
         source = run.open(self.input, mark)
-        first = _gathered(source, held if mark[0] == 0 else 1) if held else None
+        first = source.gather(held if mark[0] == 0 else 1, _out_of_blocks) if held else None
         if held and first is None:
             return
         if first is not None and mark[0]:
@@ -81,16 +81,13 @@ class Shuffle(Unary):
                 yield store.read(picked).with_mark(places[0])
 
 
-def _gathered(source: Cursor, count: int) -> Chunk | None:
-    """Like `gather`, but records leave their blocks one block at a time, and so are copied only once."""
-    parts = []
-    while count and (chunk := source.pull(count)) is not None:
-        data = tree.map_leaves(
-            lambda each: Objects(each.rows()) if isinstance(each, Bytes) else each, chunk.data
-        )
-        parts.append(chunk if chunk.failed else chunk.with_data(data))
-        count -= len(chunk)
-    return concatenate(parts) if parts else None
+def _out_of_blocks(chunk: Chunk) -> Chunk:
+    """Records as `bytes`, as the buffer holds them. Joining their blocks first would copy them twice."""
+
+    def loose(column: Column) -> Column:
+        return Objects(column.rows()) if isinstance(column, Bytes) else column
+
+    return chunk if chunk.failed else chunk.with_data(tree.map_leaves(loose, chunk.data))
 
 
 class _Store:

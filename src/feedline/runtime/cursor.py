@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from threading import Semaphore
 from typing import Any
 
@@ -101,10 +101,10 @@ class NodeCursor:
         self._last_mark = chunk.mark
         return chunk
 
-    def gather(self, count: int) -> Chunk | None:
+    def gather(self, count: int, prepare: Callable[[Chunk], Chunk] | None = None) -> Chunk | None:
         parts = []
         while count and (chunk := self.pull(count)) is not None:
-            parts.append(chunk)
+            parts.append(prepare(chunk) if prepare else chunk)
             count -= len(chunk.tags)
         return concatenate(parts) if parts else None
 
