@@ -1,4 +1,4 @@
-"""One pass over a 5 GB TFRecord file."""
+"""One pass over a 5 GB TFRecord file, through each way in. CPU time and memory are this process's alone."""
 
 import functools
 import math
@@ -11,6 +11,7 @@ import psutil
 
 import feedline as fl
 from benchmarks.harness import units
+from benchmarks.sweep.ways import PASSES, mapped, through
 
 LARGE_FILE_BYTES, LARGE_FILE_RECORD_BYTES = 5 * 10**9, 110_000
 
@@ -29,9 +30,18 @@ def large_file():
                     yield
         yield
 
-    def read(reader, path):
+    def batches(way, path):
+        records = fl.TFRecordDataset(path)
+        if way in ("processes", "service"):
+            records = mapped(way, records, lambda record: record)
+        return through(way, records.batch(64))
+
+    def peer_batches(path):
+        return tf.data.TFRecordDataset(path).batch(64)
+
+    def read(batches_of, path):
         seen = 0
-        for batch in reader(path).batch(64):
+        for batch in batches_of(path):
             first = batch[0]
             assert (first if isinstance(first, bytes) else first.numpy())[:8] == seen.to_bytes(8)
             seen += len(batch)
@@ -45,14 +55,15 @@ def large_file():
                 pass
         yield
 
+    ours = {way: functools.partial(read, functools.partial(batches, way)) for way in PASSES}
     steps = {
         "Feedline writes": write,
-        "Feedline reads": functools.partial(read, fl.TFRecordDataset),
-        "tf.data reads": functools.partial(read, tf.data.TFRecordDataset),
-        "Feedline again": functools.partial(read, fl.TFRecordDataset),
-        "tf.data again": functools.partial(read, tf.data.TFRecordDataset),
+        "Feedline reads": ours["pipeline"],
+        "tf.data reads": functools.partial(read, peer_batches),
+        "Feedline again": ours.pop("pipeline"),
+        "tf.data again": functools.partial(read, peer_batches),
         "bare read()": bare_read,
-    }
+    } | ours
     process = psutil.Process()
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "large.tfrecord")

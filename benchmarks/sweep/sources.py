@@ -143,5 +143,4 @@ def cases():
         label = f"{shape} by {BATCHES[shape]:,}" if shape in BATCHES else shape
         for ending, name in SOURCES.items():
             if ending != "png" or each == 1:
-                ways = ("pipeline",) if shape == TINY else PASSES
-                yield Case(name, label, functools.partial(reading, ending=ending, shape=shape), ways)
+                yield Case(name, label, functools.partial(reading, ending=ending, shape=shape), PASSES)
