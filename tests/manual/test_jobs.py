@@ -17,6 +17,14 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 TOKENISER = "distilbert/distilbert-base-uncased"
 
 
+@pytest.fixture(autouse=True)
+def bounded_hub_timeout(monkeypatch):
+    """A mirror may be set up with a timeout of years, and the hub's HTTP client overflows past 24 days."""
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", min(constants.HF_HUB_ETAG_TIMEOUT, 240))
+
+
 def require_model(name, file):
     from huggingface_hub import hf_hub_download
 
