@@ -50,6 +50,13 @@ def test_buffers_are_aligned_and_writable(reuse, size):
     assert (array.nbytes, array.ctypes.data % 64, array.flags.writeable) == (size, 0, True)
 
 
+def test_large_buffers_are_whole_huge_pages_and_none_wastes_over_a_third(reuse):
+    for size in np.random.default_rng(0).integers(1 << 20, 24 << 20, 300).tolist():
+        mapping = buffers.empty((size,), np.uint8).base.base.obj.base.obj
+        assert size <= len(mapping) <= size * 4 / 3
+        assert size < 5 << 20 or len(mapping) % (2 << 20) == 0
+
+
 @pytest.mark.parametrize("size", [1 << 60, 1 << 70])
 def test_memory_that_cannot_be_had_is_a_memory_error(reuse, size):
     with pytest.raises(MemoryError, match="cannot allocate"):

@@ -22,6 +22,7 @@ from feedline.core.spread import current_spread, even_slices
 
 _SMALLEST_BLOCK = 1 << 18
 _SMALLEST_MAPPED = 1 << 20
+_HUGE_PAGE = 2 << 20
 _WORTH_SHARING = 1 << 24
 _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 64
@@ -87,16 +88,20 @@ def stop_reuse(allowance: int) -> None:
 
 
 def _claim(size: int) -> NDArray[np.uint8]:
+    most = size + size // 3
     # Newest first: it is the likeliest to be in the CPU's cache.
     for name, (block, _) in reversed(_idle.copy().items()):
-        if size <= len(block) <= size + size // 4 and _idle.pop(name, None) is not None:
+        if size <= len(block) <= most and _idle.pop(name, None) is not None:
             return block
-    size += size // 16  # so that it also fits the next one, if sizes vary
-    if size >= _SMALLEST_MAPPED:
-        return _mapped(size)
+    roomy = size + size // 16  # so that it also fits the next one, if sizes vary
+    if roomy >= _SMALLEST_MAPPED:
+        # Linux aligns a mapping of whole huge pages. The ends of any other are ordinary pages, and those
+        # take over ten times as long to touch.
+        whole_pages = [least + -least % _HUGE_PAGE for least in (roomy, size)]
+        return _mapped(next((length for length in whole_pages if length <= most), roomy))
     # JAX on the CPU takes an array without copying it only if it starts on such a boundary.
-    block = np.empty(size + _ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % _ALIGNMENT :][:size]
+    block = np.empty(roomy + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :][:roomy]
 
 
 def _mapped(size: int) -> NDArray[np.uint8]:
