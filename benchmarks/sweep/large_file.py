@@ -1,78 +1,88 @@
-"""One pass over a 5 GB TFRecord file, through each way in. CPU time and memory are this process's alone."""
+"""Passes over a 5 GB TFRecord file, through each way in. CPU time and memory are the trainer's alone."""
 
-import functools
 import math
+import multiprocessing
 import os
+import statistics
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
 
 import feedline as fl
 from benchmarks.harness import units
-from benchmarks.sweep.ways import PASSES, mapped, through
+from benchmarks.sweep.ways import PASSES, WORKERS, mapped, through
 
-LARGE_FILE_BYTES, LARGE_FILE_RECORD_BYTES = 5 * 10**9, 110_000
+FILE_BYTES, RECORD_BYTES, ROUNDS = 5 * 10**9, 110_000, 3
+RECORDS = math.ceil(FILE_BYTES / RECORD_BYTES)
+
+
+def write(path):
+    record = np.random.default_rng(0).bytes(RECORD_BYTES)
+    with fl.io.TFRecordWriter(path) as writer:
+        for number in range(RECORDS):
+            writer.write(number.to_bytes(8) + record)
+            if number % 1024 == 0:
+                yield
+
+
+def bare_read(path):
+    block = bytearray(1 << 20)
+    with open(path, "rb", buffering=0) as file:
+        yield
+        while file.readinto(block):
+            pass
+
+
+def read(way, path):
+    if way == "tf.data":
+        import tensorflow as tf
+
+        batches = tf.data.TFRecordDataset(path).batch(64)
+    else:
+        records = fl.TFRecordDataset(path)
+        records = mapped(way, records, lambda record: record) if way in WORKERS else records
+        batches = through(way, records.batch(64))
+    seen = 0
+    for batch in batches:
+        first = batch[0]
+        assert (first if isinstance(first, bytes) else first.numpy())[:8] == seen.to_bytes(8)
+        seen += len(batch)
+        yield
+    assert seen == RECORDS
+
+
+def timed(work, *arguments):
+    """Seconds to the first step; and from there wall and CPU seconds, and the peak rise in memory."""
+    process, steps, started = psutil.Process(), work(*arguments), time.perf_counter()
+    next(steps)
+    before, wall, cpu = process.memory_info().rss, time.perf_counter(), time.process_time()
+    peak = max((process.memory_info().rss for _ in steps), default=before)
+    return wall - started, time.perf_counter() - wall, time.process_time() - cpu, max(0, peak - before)
+
+
+def in_a_new_process(work, *arguments):
+    """What ran earlier in a process changes how the C allocator treats large batches."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(timed, work, *arguments).result()
 
 
 def large_file():
-    import tensorflow as tf
-
-    record = np.random.default_rng(0).bytes(LARGE_FILE_RECORD_BYTES)
-    count = math.ceil(LARGE_FILE_BYTES / len(record))
-
-    def write(path):
-        with fl.io.TFRecordWriter(path) as writer:
-            for number in range(count):
-                writer.write(number.to_bytes(8) + record)
-                if number % 1024 == 0:
-                    yield
-        yield
-
-    def batches(way, path):
-        records = fl.TFRecordDataset(path)
-        if way in ("processes", "service"):
-            records = mapped(way, records, lambda record: record)
-        return through(way, records.batch(64))
-
-    def peer_batches(path):
-        return tf.data.TFRecordDataset(path).batch(64)
-
-    def read(batches_of, path):
-        seen = 0
-        for batch in batches_of(path):
-            first = batch[0]
-            assert (first if isinstance(first, bytes) else first.numpy())[:8] == seen.to_bytes(8)
-            seen += len(batch)
-            yield
-        assert seen == count
-
-    def bare_read(path):
-        block = bytearray(1 << 20)
-        with open(path, "rb", buffering=0) as file:
-            while file.readinto(block):
-                pass
-        yield
-
-    ours = {way: functools.partial(read, functools.partial(batches, way)) for way in PASSES}
-    steps = {
-        "Feedline writes": write,
-        "Feedline reads": ours["pipeline"],
-        "tf.data reads": functools.partial(read, peer_batches),
-        "Feedline again": ours.pop("pipeline"),
-        "tf.data again": functools.partial(read, peer_batches),
-        "bare read()": bare_read,
-    } | ours
-    process = psutil.Process()
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "large.tfrecord")
-        for name, step in steps.items():
-            before, wall, cpu = process.memory_info().rss, time.perf_counter(), time.process_time()
-            peak = max(process.memory_info().rss for _ in step(path))
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-            size = os.path.getsize(path) / 1e9
-            print(
-                f"{name:16}{size / wall:6.2f} GB/s{size / cpu:6.2f} GB a CPU second, "
-                f"peak memory +{units.megabytes(max(0, peak - before))}"
-            )
+        readings = {"TFRecordWriter": [in_a_new_process(write, path)]}
+        os.sync()  # or the first readers would share the machine with the writing back
+        readers = {"bare read()": (bare_read,)} | {way: (read, way) for way in ("tf.data", *PASSES)}
+        for _ in range(ROUNDS):
+            for name, work in readers.items():
+                readings.setdefault(name, []).append(in_a_new_process(*work, path))
+    for name, own in readings.items():
+        first, wall, cpu, memory = map(statistics.median, zip(*own))
+        rates = [FILE_BYTES / 1e9 / reading[1] for reading in own]
+        print(
+            f"{name:16}{FILE_BYTES / 1e9 / wall:6.2f} GB/s ({min(rates):.2f}–{max(rates):.2f})"
+            f"{FILE_BYTES / 1e9 / cpu:6.2f} GB a CPU second, first batch after {units.duration(first)}, "
+            f"then +{units.megabytes(memory)}"
+        )

@@ -12,7 +12,6 @@ from benchmarks.sweep.ways import PASSES, Case, call, peer_pass, whole_pass
 FROM_FILES = {"FixedLengthRecordDataset", "TFRecordDataset", "TextLineDataset"}  # `sources` has these
 # These give no dataset, and those after them work only in their first pass. Building is timed with both.
 ONLY_PLAIN = {"reduce", "get_single_element", "as_numpy_iterator", "save and load"}
-ON_A_DEVICE = {"to_device"}
 FILLING = {"cache", "cache to a file", "snapshot"}
 
 
@@ -30,8 +29,10 @@ MORE = {
     ),
     "for_rank": either(lambda b: b.ds.batch(10).for_rank(1, 2), lambda b: b.ds.shard(2, 1).batch(5)),
     "autotune": either(lambda b: b.ds.batch(32).autotune(), lambda b: b.ds.batch(32).prefetch(-1)),
-    "to_device": either(lambda b: b.ds.batch(32).to_device("cpu"), lambda b: b.ds.batch(32)),
+    "to_device": lambda b: b.ds.batch(32),
 }
+# These follow the trip through the workers.
+ON_THE_TRAINER = {"to_device": [lambda dataset: dataset.to_device("cpu")]}
 
 
 # JAX would cut these numbers to 32 bits, which `to_jax` refuses.
@@ -51,10 +52,10 @@ def elements():
     yield "100×100 kB strings", np.array(texts, object), ("pipeline",)
 
 
-def running(way, build, array, is_built_anew):
+def running(way, build, array, is_built_anew, last):
     ours, theirs = (bench(array, scratch().name) for bench in (operators.FeedlineBench, operators.TfBench))
     makers = (
-        (lambda: whole_pass(way, build(ours), len(array))),
+        (lambda: whole_pass(way, build(ours), len(array), *last)),
         (lambda: peer_pass(way, build(theirs), len(array))),
     )
     own, other = [
@@ -76,10 +77,11 @@ def cases():
                 "build": build,
                 "array": array,
                 "is_built_anew": name in ONLY_PLAIN | FILLING,
+                "last": ON_THE_TRAINER.get(name, ()),
             }
             yield Case(
                 name,
                 shape,
                 functools.partial(running, **arguments),
-                ("pipeline",) if name in ONLY_PLAIN | ON_A_DEVICE else ways,
+                ("pipeline",) if name in ONLY_PLAIN else ways,
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.harness import units
 from benchmarks.sweep.timing import compare
-from benchmarks.sweep.ways import WAYS
+from benchmarks.sweep.ways import WAYS, WORKERS
 
 GROUPS = "images", "records", "draws", "sources", "operators"
 PLAIN_WAYS = "one", "batch", "pipeline"
@@ -47,7 +47,7 @@ def rows_through(way, patterns, every_shape):
         for case in cases_for(way, group, every_shape):
             if all(re.search(pattern, f"{group} {case.name} {case.shape}") for pattern in patterns):
                 try:
-                    timing = compare(*case.build(way), has_workers=way in ("processes", "service"))
+                    timing = compare(*case.build(way), has_workers=way in WORKERS)
                 except Exception as error:
                     print(f"FAILED {case.name}, {case.shape}, {way}: {error!r:.300}", flush=True)
                 else:

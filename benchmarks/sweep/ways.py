@@ -13,7 +13,8 @@ from benchmarks.cluster import cluster
 from benchmarks.sweep.timing import fastest
 
 ADAPTERS = "to_torch", "to_jax", "to_tf"
-PASSES = "pipeline", *ADAPTERS, "processes", "service", "to_keras"
+WORKERS = "processes", "service"
+PASSES = "pipeline", *ADAPTERS, *WORKERS, "to_keras"
 WAYS = "one", "batch", *PASSES
 # A peer's loop over more elements than this only leaves the CPU's cache.
 MOST_PEER_ELEMENTS = 256
@@ -74,11 +75,11 @@ def our_pass(way, elements, function, batch_size):
     return one_pass(through(way, dataset), len(elements))
 
 
-def whole_pass(way, dataset, count):
+def whole_pass(way, dataset, count, on_the_trainer=lambda dataset: dataset):
     """For a dataset with no function of its own, whose elements make a trip through the workers."""
-    if way in ("processes", "service"):
-        dataset = mapped(way, dataset, lambda *parts: parts)
-    return one_pass(through(way, dataset), count)
+    if way in WORKERS:
+        return one_pass(on_the_trainer(through(way, mapped(way, dataset, lambda *parts: parts))), count)
+    return one_pass(through(way, on_the_trainer(dataset)), count)
 
 
 def converter(way):

@@ -1,5 +1,6 @@
 """Where the memory of large arrays comes from."""
 
+import platform
 import subprocess
 import sys
 import time
@@ -76,3 +77,23 @@ def test_a_size_that_is_no_longer_asked_for_goes_back_to_the_system(reuse, monke
         now += 1
         assert block_for(9 << 20)() is again() is not None
     assert once() is None
+
+
+FAULTS_FOR_BYTES = """
+import resource, sys, feedline as fl
+batches = iter(fl.FixedLengthRecordDataset(sys.argv[1], 100_000).repeat().batch(32))
+def faults(count):
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    for _ in range(count):
+        rows = [bytes(bytearray(row)) for row in next(batches)]
+        del rows
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+faults(30)
+print(faults(100) * resource.getpagesize() / (100 * 32 * 100_000))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's heap")
+def test_batches_of_bytes_reuse_their_pages(tmp_path):
+    (path := tmp_path / "records").write_bytes(bytes(128 * 100_000))
+    assert float(subprocess.check_output([sys.executable, "-c", FAULTS_FOR_BYTES, path])) < 0.2

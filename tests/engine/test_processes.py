@@ -344,3 +344,14 @@ def test_a_traceable_function_is_compiled_in_processes_and_takes_no_other_map_al
     batches = list(dataset)
     dataset.set_epoch(0)
     assert np.array_equal(*map(np.concatenate, (batches, list(dataset.with_options(fl.Options(debug=True))))))
+
+
+def test_batches_of_long_bytes_come_back_whole_beside_arrays():
+    random = np.random.default_rng(0)
+    rows = [random.bytes(size) for size in random.integers(0, 90_000, 40)]
+    dataset = fl.Dataset.from_tensor_slices(rows).map(
+        lambda row: (row[::-1], np.full(5000, len(row))), 2, executor="process"
+    )
+    texts, arrays = (np.concatenate(column) for column in zip(*dataset.batch(8)))
+    assert texts.tolist() == [row[::-1] for row in rows]
+    assert np.array_equal(arrays, [[len(row)] * 5000 for row in rows])

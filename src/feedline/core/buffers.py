@@ -7,6 +7,7 @@ back to the system. Between passes only a few blocks are kept, with which the ne
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import mmap
 import time
@@ -77,6 +78,7 @@ def copy_into(result: NDArray[Any], array: NDArray[Any]) -> None:
 
 def start_reuse(most_idle_bytes: int) -> int:
     """Gives the allowance to pass to `stop_reuse`."""
+    _keep_the_heap_warm()
     allowance = min(most_idle_bytes, _MOST_IDLE_BYTES)
     _users.append(allowance)
     return allowance
@@ -85,6 +87,16 @@ def start_reuse(most_idle_bytes: int) -> int:
 def stop_reuse(allowance: int) -> None:
     _users.remove(allowance)
     _trim()
+
+
+@functools.cache
+def _keep_the_heap_warm() -> None:
+    """For what cannot live in a block, such as `bytes` objects and the arrays that users' functions make.
+
+    glibc keeps free memory up to twice the largest allocation that it has seen freed, and it sees none of the
+    mapped blocks. Without this one, whose pages are never touched, each batch of `bytes` gets fresh pages.
+    """
+    bytes(16 << 20)
 
 
 def _claim(size: int) -> NDArray[np.uint8]:

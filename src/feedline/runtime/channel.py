@@ -1,4 +1,4 @@
-"""The link between the trainer and one worker process: a socket, and shared memory for large arrays.
+"""The link between the trainer and one worker process: a socket, and shared memory for what is large.
 
 The two sides take turns, so one stretch of memory serves both directions. It has no name and is not in
 /dev/shm: it goes away with the processes, however they end.
@@ -38,8 +38,9 @@ class Channel:
         self.connection, self.memory = connection, memory
 
     def send(self, command: Any, pickled: Pickled = NOTHING, descriptors: Sequence[int] = ()) -> None:
-        sizes = write_all(self.memory, pickled.buffers)
-        message = pickle.dumps((command, pickled.payload, sizes))
+        is_long = pickled.has_long_payload
+        sizes = write_all(self.memory, [*pickled.buffers, pickled.payload] if is_long else pickled.buffers)
+        message = pickle.dumps((command, None if is_long else pickled.payload, sizes))
         flags = getattr(socket, "MSG_NOSIGNAL", 0)
         if descriptors:
             socket.send_fds(self.connection, [_HEADER.pack(len(message))], descriptors)
@@ -57,6 +58,8 @@ class Channel:
             done = 0
             while done < len(array):
                 done += os.preadv(self.memory, [array[done:].data], offset + done)
+        if payload is None:
+            payload = arrays.pop()
         return command, Pickled(payload, arrays), descriptors
 
     def close(self) -> None:

@@ -29,6 +29,7 @@ from feedline.core.modules import LAZY_IMPORT, annotations_as_text, imported, is
 from feedline.core.random_state import reseed_generators_in
 
 _SMALLEST_BUFFER = 1 << 14
+_LONG_PAYLOAD = 1 << 16
 _SAMPLED_VALUES = 64
 _registering = threading.Lock()
 _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
@@ -42,6 +43,11 @@ class NotPortable(TypeError):
 class Pickled(NamedTuple):
     payload: Any
     buffers: Sequence[Any]  # the memory of large arrays, which is not copied into the payload
+
+    @property
+    def has_long_payload(self) -> bool:
+        """As a batch of encoded images has. It should travel as an array does, with fewer copies."""
+        return len(self.payload) >= _LONG_PAYLOAD
 
 
 def dump(

@@ -53,7 +53,8 @@ def versions() -> dict[str, str]:
 
 def for_ray(pickled: Pickled) -> Pickled:
     """Ray moves arrays without pickling them again."""
-    return Pickled(pickled.payload, [np.frombuffer(buffer, np.uint8) for buffer in pickled.buffers])
+    payload = np.frombuffer(pickled.payload, np.uint8) if pickled.has_long_payload else pickled.payload
+    return Pickled(payload, [np.frombuffer(buffer, np.uint8) for buffer in pickled.buffers])
 
 
 def from_ray(pickled: Pickled) -> Pickled:
