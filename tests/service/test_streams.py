@@ -467,8 +467,9 @@ def test_a_class_that_changes_back_is_as_the_trainer_has_it(cluster):
         assert list(dataset) == [number * Scale.factor for number in range(4)]
 
 
-def test_batches_of_long_bytes_cross_whole_in_both_directions(remote):
+def test_batches_of_long_bytes_cross_whole_in_both_directions(cluster):
     random = np.random.default_rng(0)
     rows = [random.bytes(size) for size in random.integers(0, 90_000, 40)]
     dataset = fl.Dataset.from_tensor_slices([[row] for row in rows]).map(lambda row: row[0][::-1])
-    assert np.concatenate(list(remote(dataset.batch(8)))).tolist() == [row[::-1] for row in rows]
+    batches = dataset.batch(8).distribute(cluster.address)
+    assert np.concatenate(list(batches)).tolist() == [row[::-1] for row in rows]

@@ -7,6 +7,7 @@ import glob
 import itertools
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
@@ -57,6 +58,15 @@ def file_status(path: str) -> FileStatus:
 
 def file_size(path: str) -> int:
     return file_status(path).size
+
+
+def regular_size(path: str) -> int | None:
+    """None unless it is a regular local file. It opens nothing, so a pipe's writer notices nothing."""
+    try:
+        status = None if is_url(path) else os.stat(path)
+    except OSError:
+        return None
+    return status.st_size if status and stat.S_ISREG(status.st_mode) else None
 
 
 def each_concurrently[Result](function: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:

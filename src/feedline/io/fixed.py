@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.io.compression import Declared, open_contents
-from feedline.io.window import Spans, Window
+from feedline.io.window import Cut, Spans, Window
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Layout:
         count, left = divmod(body, self.record)
         cause = f"the file is cut off, or the sizes are wrong: a record has {left:,} of {self.record:,} bytes"
         return count, cause if left else None
+
+    def cut_whole(self, contents: NDArray[np.uint8]) -> Cut | None:
+        edges = np.arange(self.header, len(contents) - self.footer + 1, self.record)
+        return None if self.count(len(contents))[1] else (edges[:-1], edges[1:])
 
 
 def read_fixed(path: str, offset: int, compression: Declared, layout: Layout) -> Iterator[Spans]:

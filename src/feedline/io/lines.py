@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from feedline.core import buffers
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.io.compression import Declared, open_contents
-from feedline.io.window import Spans, Window
+from feedline.io.window import Cut, Spans, Window
 
 LONGEST_LINE = 1 << 26
 NOT_UTF8 = "the text is not UTF-8; name its encoding, as in encoding='cp1252'"
@@ -43,22 +44,15 @@ def read_lines(path: str, offset: int, compression: Declared, dialect: Dialect) 
     """The lines from `offset` on, without their ends, in blocks that are never empty."""
     from feedline.kernels.cpu import lines
 
-    delimiter, quote = (ord(mark) if mark else lines.NO_BYTE for mark in (dialect.delimiter, dialect.quote))
     with open_contents(path, compression) as stream:
         window = Window(stream if dialect.encoding == "utf-8" else _Transcoded(stream, dialect.encoding))
         window.fill()
-        head = window.data[:_HEAD].tobytes()
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise DataError("the file starts with the mark of UTF-16; pass encoding='utf-16'")
-        # A stray carriage return inside a line must not shift the lines after it.
-        cr_ends_lines = dialect.is_table or (b"\r" in head and b"\n" not in head)
-        window.go_to(offset or (len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0))
+        first, rules = _opening(window.data, dialect)
+        window.go_to(offset or first)
         while True:
             data = window.data
             starts, stops = np.empty((2, min(len(data), _MOST_LINES)), np.int64)
-            count, end, reason = lines.find_lines(
-                data, window.is_last, cr_ends_lines, dialect.is_table, delimiter, quote, starts, stops
-            )
+            count, end, reason = lines.find_lines(data, window.is_last, *rules, starts, stops)
             # Only the first line can be longer than an ordinary block.
             if (stops[0] - starts[0] if count else len(data) - end - 1) > LONGEST_LINE:
                 raise DataError(_UNCLOSED if reason == lines.IN_QUOTES else _TOO_LONG)
@@ -81,6 +75,35 @@ def read_lines(path: str, offset: int, compression: Declared, dialect: Dialect) 
             if window.ended:
                 return
             window.fill(needed)
+
+
+def cut_whole(dialect: Dialect, contents: NDArray[np.uint8]) -> Cut | None:
+    """For UTF-8."""
+    from feedline.kernels.cpu import lines
+
+    first, rules = _opening(contents, dialect)
+    edges = np.empty((2, len(contents)), np.int64)
+    count, _, reason = lines.find_lines(contents[first:], True, *rules, edges[0], edges[1])
+    edges = edges[:, :count] + first
+    return (edges[0], edges[1]) if reason == lines.NEEDS_MORE else None
+
+
+def _opening(data: NDArray[np.uint8], dialect: Dialect) -> tuple[int, tuple[int, int, int, int]]:
+    """Where a file's first line starts, and the rules that `find_lines` takes for it."""
+    head = data[:_HEAD].tobytes()
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise DataError("the file starts with the mark of UTF-16; pass encoding='utf-16'")
+    # A stray carriage return inside a line must not shift the lines after it.
+    cr_ends_lines = dialect.is_table or (b"\r" in head and b"\n" not in head)
+    first = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    return first, (cr_ends_lines, dialect.is_table, *_marks(dialect.delimiter, dialect.quote))
+
+
+@functools.cache
+def _marks(delimiter: str | None, quote: str | None) -> tuple[int, int]:
+    from feedline.kernels.cpu.lines import NO_BYTE
+
+    return ord(delimiter) if delimiter else NO_BYTE, ord(quote) if quote else NO_BYTE
 
 
 def first_lines(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from feedline.core import buffers
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
-from feedline.io.files import is_url, open_file, read_into
+from feedline.io.files import is_url, open_file, read_into, regular_size
 from feedline.io.window import LARGEST_RECORD
 
 Integers = NDArray[np.int64]
@@ -54,6 +54,20 @@ def read_whole(paths: Sequence[str]) -> tuple[Bytes, Errors]:
     contents = _read_each([(path, 0, None) for path in paths])
     errors = {row: data for row, data in enumerate(contents) if isinstance(data, Exception)}
     return Bytes.pack([b"" if isinstance(data, Exception) else data for data in contents]), errors
+
+
+def read_leading_small(paths: Sequence[str], most_each: int, most_in_all: int) -> Bytes:
+    """The first files, for as long as they are local, small, readable and not empty."""
+    sizes: list[int] = []
+    for path in paths:
+        # Files in /proc have no size, and yet have contents.
+        if most_in_all <= 0 or not (size := regular_size(path)) or size > most_each:
+            break
+        sizes.append(size)
+        most_in_all -= size
+    stops = np.array(sizes, np.int64)
+    contents, errors = read_stretches(paths, np.arange(len(stops)), np.zeros_like(stops), stops)
+    return contents.take(slice(min(errors, default=None)))
 
 
 def read_one(path: str) -> bytes:

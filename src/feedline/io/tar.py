@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.io.compression import Declared, open_contents
-from feedline.io.window import LARGEST_RECORD, Spans, Window
+from feedline.io.window import LARGEST_RECORD, Cut, Spans, Window
 
 
 def read_samples(path: str, offset: int, compression: Declared) -> Iterator[Spans]:
@@ -50,6 +50,15 @@ def read_samples(path: str, offset: int, compression: Declared) -> Iterator[Span
                     f"{'not a tar file, or ' if at_start else ''}the file is cut off: it has no end mark"
                 )
             window.go_to(window.offset + end)
+
+
+def cut_whole(contents: NDArray[np.uint8]) -> Cut | None:
+    from feedline.kernels.cpu import tar
+
+    names = np.empty((2, tar.LONGEST_NAME), np.uint8)
+    edges = np.empty((2, len(contents) // tar.BLOCK + 1), np.int64)
+    count, _, follows, _ = tar.find_samples(contents, names[0], names[1], edges[0], edges[1])
+    return (edges[0, :count], edges[1, :count]) if follows == tar.ZEROS else None
 
 
 class Samples(NamedTuple):

@@ -15,7 +15,7 @@ from feedline.core.errors import DataError
 from feedline.core.spread import in_shares
 from feedline.io.compression import Compression, compression_of, decompressed
 from feedline.io.files import file_size, is_url, open_file, peek, read_into
-from feedline.io.window import LARGEST_RECORD, Window
+from feedline.io.window import LARGEST_RECORD, Cut, Window
 
 DAMAGED = "the record is damaged: its checksum (CRC) is wrong"
 
@@ -72,6 +72,11 @@ def read_blocks(path: str, offset: int = 0) -> Iterator[RecordBlock]:
                 left = file_size(path) - window.offset
                 if frame_size > left:
                     raise DataError(_cut_off(window.offset, frame_size, left))
+
+
+def cut_whole(contents: NDArray[np.uint8]) -> Cut | None:
+    offsets = _find_frames(contents, 0).offsets
+    return (offsets[:-1], offsets[1:]) if offsets[-1] == len(contents) else None
 
 
 def is_compressed(path: str) -> bool:

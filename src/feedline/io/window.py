@@ -53,6 +53,11 @@ class Spans(NamedTuple):
     base: int  # where the block starts in the file, after decompression
 
 
+Cut = tuple[NDArray[np.int64], NDArray[np.int64]]  # where each record of a file starts and stops
+# For a small, plain file that is all in memory. It gives None if anything is amiss, or raises DataError.
+Cutter = Callable[[NDArray[np.uint8]], Cut | None]
+
+
 def _first_size(stream: Any) -> int:
     """A small file is read whole, with a byte to spare that shows its end."""
     size = os.fstat(stream.fileno()).st_size if isinstance(stream, io.BufferedReader) else 0

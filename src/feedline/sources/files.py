@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import stat
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +22,15 @@ from feedline.core.failure import Failure
 from feedline.core.node import START, Calling, Cursor, Node, Notes, Pipeline, Resume, Run, node_class
 from feedline.core.options import AUTOTUNE, Options
 from feedline.io import window
-from feedline.io.files import expand, expand_braces, file_size, is_url, map_over_files, open_file
+from feedline.io.files import (
+    expand,
+    expand_braces,
+    file_size,
+    is_url,
+    map_over_files,
+    open_file,
+    regular_size,
+)
 from feedline.ops.interleave import Interleave
 from feedline.ops.rows import Rows
 
@@ -31,9 +38,9 @@ FILES_AHEAD = 4
 # Each file on a server starts with a wait, so where they are small, as many are open as hold so many bytes.
 _MOST_URLS_AHEAD, _BYTES_AHEAD = 32, 1 << 27
 # In bytes for each column, since a chunk's fixed cost is paid for each.
-_JOINED_FILE_BYTES, _JOINED_BYTES = 1 << 17, 1 << 20
+JOINED_FILE_BYTES, JOINED_BYTES = 1 << 17, 1 << 20
 _MOST_COLUMNS_COUNTED = 16
-_JOINED_FILES = 1024
+_FIRST_JOINED_FILES, _MOST_JOINED_FILES = 16, 1024
 _CHEAP_TO_READ = 1 << 20  # bytes on disk
 _SAMPLED_FILES, _SAMPLED_BYTES = 16, 4096
 _MEASURED_FILES, _MEASURED_URLS = 20_000, 4096
@@ -46,6 +53,13 @@ class Block(NamedTuple):
     size: int
     offset: Any = None  # a JSON value from which `read` gives this block again
     errors: Mapping[int, Exception] = {}  # by row, for single bad records
+
+
+class SmallFiles(NamedTuple):
+    """All records of some consecutive files."""
+
+    blocks: Iterable[Block]
+    counts: list[int]  # of records in each file
 
 
 @node_class
@@ -94,14 +108,16 @@ class FileSource(Node):
     def stream(self, run: Run) -> Iterator[Chunk]:
         number, place = run.mark or (0, START)
         position, following, are_small = run.start, number, False
-        ahead, largest = FILES_AHEAD, 1
+        ahead, largest, reach = FILES_AHEAD, 1, _FIRST_JOINED_FILES
         opened: deque[Cursor] = deque()
         while number < len(self.paths):
-            if are_small and (blocks := self._small_files(number, run.want)):
-                joined = self._joined(blocks, number, position)
+            if are_small and (small := self.read_small(range(number, number + reach), run.want)):
+                joined = self._chunk_of_small(small, number, position)
                 yield joined.with_mark((number, START))
                 position += len(joined)
-                number = following = number + len(blocks)
+                number = following = number + len(small.counts)
+                # What is read beyond the first file that is not small and sound is read in vain.
+                reach = min(2 * len(small.counts), _MOST_JOINED_FILES)
                 continue
             while following < min(len(self.paths), number + (ahead if self.read_ahead else 1)):
                 file = self.one_file(self.paths[following])
@@ -110,7 +126,7 @@ class FileSource(Node):
             source, first, size, is_small = opened.popleft(), position, 0, True
             while (chunk := source.pull(want=None if self.read_ahead else run.want)) is not None:
                 # A file of several blocks would be read twice.
-                is_small = position == first and chunk.nbytes < _JOINED_FILE_BYTES * _width(chunk.data)
+                is_small = position == first and chunk.nbytes < JOINED_FILE_BYTES * _width(chunk.data)
                 chunk.tags[:, KEY] = np.arange(position, position + len(chunk))
                 position, size = position + len(chunk), size + chunk.nbytes
                 yield chunk.with_mark((number, (source.position - len(chunk), chunk.mark)))
@@ -122,16 +138,17 @@ class FileSource(Node):
                 most = min(_BYTES_AHEAD // largest, run.memory_budget // _BYTES_AHEAD, _MOST_URLS_AHEAD)
                 ahead = max(FILES_AHEAD, min(most, ahead + 1))
 
-    def _small_files(self, first: int, wanted: int) -> list[Block]:
-        """The one block of each of the next files, for as long as they are small and sound.
+    def read_small(self, numbers: range, wanted: int) -> SmallFiles | None:
+        """The first of these files, for as long as they are small and sound.
 
         A cursor and a chunk for each would cost more than reading it.
         """
         blocks: list[Block] = []
         size = 0
-        for path in self.paths[first : first + _JOINED_FILES]:
+        for path in self.paths[numbers.start : numbers.stop]:
             try:
-                if not _can_be_read_again(path):
+                # A file that turns out to be of no use here is read again, which a pipe cannot be.
+                if (on_disk := regular_size(path)) is None or on_disk >= _CHEAP_TO_READ:
                     break
                 [block] = itertools.islice(self.read(path, None), 2)
             except (ValueError, OSError):  # its own cursor will find out why
@@ -140,16 +157,19 @@ class FileSource(Node):
                 break
             blocks.append(block)
             wanted, size = wanted - block.size, size + _memory_of(block)
-            if wanted <= 0 or size >= _JOINED_BYTES * _width(block.data):
+            if wanted <= 0 or size >= JOINED_BYTES * _width(block.data):
                 break
-        return blocks
+        if not blocks:
+            return None
+        counts = [block.size for block in blocks]
+        return SmallFiles([Block(join_data([block.data for block in blocks], counts), sum(counts))], counts)
 
-    def _joined(self, blocks: list[Block], first: int, position: int) -> Chunk:
-        sizes = np.array([block.size for block in blocks])
-        starts = np.array([origins.first_record(path) for path in self.paths[first : first + len(blocks)]])
-        records = np.arange(sizes.sum())
-        tags = make_tags(position + records, records + np.repeat(starts - (sizes.cumsum() - sizes), sizes))
-        return Chunk(join_data([block.data for block in blocks], sizes.tolist()), tags)
+    def _chunk_of_small(self, files: SmallFiles, first: int, position: int) -> Chunk:
+        counts = np.array(files.counts)
+        starts = np.array([origins.first_record(path) for path in self.paths[first : first + len(counts)]])
+        records = np.arange(counts.sum())
+        tags = make_tags(position + records, records + np.repeat(starts - (counts.cumsum() - counts), counts))
+        return chunk_of(files.blocks, tags, self)
 
 
 @node_class
@@ -171,12 +191,6 @@ class _File(Node):
                 yield with_errors(chunk, block.errors, self.source)
         except (DataError, OSError) as error:
             yield Chunk.of_failure(Failure(error, str(self.source), origin + record, lost_tail=True))
-
-
-def _can_be_read_again(path: str) -> bool:
-    """At little cost. A pipe cannot at all."""
-    status = None if is_url(path) else os.stat(path)
-    return status is not None and stat.S_ISREG(status.st_mode) and status.st_size < _CHEAP_TO_READ
 
 
 def _width(data: tree.Tree) -> int:

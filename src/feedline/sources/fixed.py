@@ -8,7 +8,7 @@ from dataclasses import field
 from feedline.core.node import Positions, node_class
 from feedline.io.files import file_size
 from feedline.io.fixed import Layout, read_fixed
-from feedline.io.window import Spans
+from feedline.io.window import Cutter, Spans
 from feedline.sources.catalogue import FileIndex
 from feedline.sources.indexed import SpanSource
 
@@ -28,6 +28,9 @@ class FixedLengthRecords(SpanSource):
 
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
         return read_fixed(path, offset, self.compression, self.layout)
+
+    def cutter(self) -> Cutter:
+        return self.layout.cut_whole
 
     def scan(self, path: str) -> FileIndex:
         count, lost = self.layout.count(file_size(path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import field
@@ -13,14 +14,14 @@ from feedline.core.chunk import ORIGIN, Chunk, Tags, make_tags, scatter
 from feedline.core.columns import Bytes, Objects
 from feedline.core.errors import DataError
 from feedline.core.failure import Failure
-from feedline.core.node import Length, Node, Notes, Positions, Run, node_class
+from feedline.core.node import MOST_ROWS, Length, Node, Notes, Positions, Run, node_class
 from feedline.core.options import Options
-from feedline.io.compression import Declared, is_compressed
+from feedline.io.compression import Declared, is_compressed, may_be_compressed
 from feedline.io.files import is_url
-from feedline.io.stretches import read_stretches
-from feedline.io.window import Spans
+from feedline.io.stretches import read_leading_small, read_stretches
+from feedline.io.window import Cutter, Spans
 from feedline.sources.catalogue import NO_TABLE, Catalogue, FileIndex, catalogue_of
-from feedline.sources.files import Block, FileSource, chunk_of
+from feedline.sources.files import JOINED_BYTES, JOINED_FILE_BYTES, Block, FileSource, SmallFiles, chunk_of
 
 
 @node_class
@@ -109,6 +110,10 @@ class SpanSource(IndexedFileSource):
         """The records from the one that starts at `offset`. DataError means that the rest is lost."""
         raise NotImplementedError
 
+    def cutter(self) -> Cutter | None:
+        """What `cut` would find in a small file, without the cost of a stream."""
+        return None
+
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
         """The elements that these stretches hold, in order. `files` has the number of each one's file."""
         yield Block(spans, len(spans))
@@ -123,6 +128,30 @@ class SpanSource(IndexedFileSource):
             for block in self.decode(spans, np.full(len(spans), number)):
                 yield block._replace(offset=base + int(spans.starts[done]))
                 done += block.size
+
+    def read_small(self, numbers: range, wanted: int) -> SmallFiles | None:
+        return self._read_together(numbers[:wanted]) or super().read_small(numbers, wanted)
+
+    def _read_together(self, numbers: range) -> SmallFiles | None:
+        """Plain files are read in one call and decoded in another."""
+        if (cut := self.cutter()) is None or self.compression not in (None, "detect"):
+            return None
+        files = read_leading_small(self.paths[numbers.start : numbers.stop], JOINED_FILE_BYTES, JOINED_BYTES)
+        cuts, records = [], 0
+        with contextlib.suppress(DataError):  # its own cursor will report it
+            for start, stop in zip(files.starts.tolist(), files.stops.tolist()):
+                contents = files.values[start:stop]
+                if (self.compression and may_be_compressed(contents.data)) or not (found := cut(contents)):
+                    break
+                cuts.append(found)
+                if (records := records + len(found[0])) >= MOST_ROWS:
+                    break
+        if not records:
+            return None
+        counts = [len(starts) for starts, _ in cuts]
+        shifts = np.repeat(files.starts[: len(cuts)], counts)
+        spans = Bytes(files.values, *(np.concatenate(edges) + shifts for edges in zip(*cuts)))
+        return SmallFiles(self.decode(spans, np.repeat(numbers.start + np.arange(len(cuts)), counts)), counts)
 
     @property
     def indexable(self) -> bool:

@@ -115,6 +115,9 @@ class CsvRows(LineSource):
             self.form.check(header.names)
             yield from super().cut(path, offset or header.end)
 
+    def cutter(self) -> None:
+        return None  # each file has a header to be found
+
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
         headers: list[str] = []
         for run in equal_runs(files):

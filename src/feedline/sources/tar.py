@@ -11,7 +11,7 @@ from feedline.core.columns import Bytes, Objects
 from feedline.core.errors import DataError
 from feedline.core.node import Positions, node_class
 from feedline.io import tar
-from feedline.io.window import Spans
+from feedline.io.window import Cutter, Spans
 from feedline.sources.files import Block
 from feedline.sources.indexed import SpanSource
 
@@ -24,6 +24,9 @@ class TarSamples(SpanSource):
 
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
         return tar.read_samples(path, offset, self.compression)
+
+    def cutter(self) -> Cutter:
+        return tar.cut_whole
 
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
         samples, count, paths = tar.unpack(spans), len(spans), self.paths

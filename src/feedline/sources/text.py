@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import field
 
 from feedline.core.columns import Bytes, Objects
 from feedline.core.errors import DataError
 from feedline.core.node import Positions, node_class
-from feedline.io.lines import NOT_UTF8, Dialect, joined, read_lines
-from feedline.io.window import Spans
+from feedline.io.lines import NOT_UTF8, Dialect, cut_whole, joined, read_lines
+from feedline.io.window import Cutter, Spans
 from feedline.sources.files import Block
 from feedline.sources.indexed import SpanSource
 
@@ -22,6 +23,9 @@ class LineSource(SpanSource):
 
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
         return read_lines(path, offset, self.compression, self.dialect)
+
+    def cutter(self) -> Cutter | None:
+        return functools.partial(cut_whole, self.dialect) if self.dialect.encoding == "utf-8" else None
 
     def index_settings(self) -> str:
         return f"{self.name} {self.dialect}"

@@ -11,6 +11,7 @@ from feedline.core.columns import Bytes
 from feedline.core.errors import DataError
 from feedline.core.node import Positions, node_class
 from feedline.io import tfrecord
+from feedline.io.window import Cutter
 from feedline.sources.catalogue import FileIndex
 from feedline.sources.files import Block
 from feedline.sources.indexed import SpanSource
@@ -23,6 +24,9 @@ class TFRecords(SpanSource):
     def read(self, path: str, offset: Any) -> Iterator[Block]:
         for records, start, damaged in tfrecord.read_blocks(path, offset or 0):
             yield Block(records, len(records), start, _errors(damaged))
+
+    def cutter(self) -> Cutter:
+        return tfrecord.cut_whole
 
     def is_compressed(self, path: str) -> bool:
         return tfrecord.is_compressed(path)

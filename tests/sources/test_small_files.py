@@ -1,0 +1,73 @@
+"""Small files are read together, and give what each of them gives alone."""
+
+import codecs
+import functools
+import gzip
+import itertools
+
+import numpy as np
+import pytest
+from sources.support import FORMATS, numbers, outcomes, write_numbered
+
+import feedline as fl
+from feedline.sources.indexed import SpanSource
+
+
+def with_a_wrong_byte(data, random):
+    at = random.integers(max(1, min(len(data), 900)))
+    return data[:at] + b"\xff" + data[at + 1 :]
+
+
+CHANGES = [
+    with_a_wrong_byte,
+    lambda data, random: data[: random.integers(len(data) + 1)],
+    lambda data, random: data + random.bytes(5),
+    lambda data, random: data * 2,
+    lambda data, random: b"",
+    lambda data, random: gzip.compress(data),
+    lambda data, random: codecs.BOM_UTF8 + data,
+    lambda data, random: codecs.BOM_UTF16_LE + data,
+    lambda data, random: data.replace(b"\n", b"\r\n"),
+    lambda data, random: data.replace(b"\n", b"\r"),
+    lambda data, random: data.replace(b"\n", b"\n\n"),
+    lambda data, random: data.rstrip(b"\n"),
+]
+READERS = {name: FORMATS[name] for name in ("tfrecord", "text", "fixed", "tar", "jsonl")}
+READERS["decoded text"] = FORMATS["text"][0], functools.partial(fl.TextLineDataset, encoding="utf-8")
+
+
+def described(dataset):
+    return [repr(each) + str(each) if isinstance(each, Exception) else each for each in outcomes(dataset)]
+
+
+@pytest.mark.parametrize("format", READERS)
+def test_odd_and_damaged_files_among_sound_ones(tmp_path, format):
+    random, (write, read) = np.random.default_rng(0), READERS[format]
+    paths = [tmp_path / f"{number:03}" for number in range(300)]
+    for number, path in enumerate(paths):
+        write(path, range(10 * number, 10 * number + random.integers(0 if number else 1, 4)))
+    # Files that are read ahead have a stream each.
+    together, alone = read(paths), read(paths, num_parallel_reads=fl.AUTOTUNE)
+    for path, change in zip(paths[5::6], itertools.cycle(CHANGES)):
+        path.write_bytes(change(path.read_bytes(), random))
+    paths[100].unlink()
+    expected = described(alone)
+    assert described(together) == expected
+    assert len(expected) > 300
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "text", "fixed", "tar", "jsonl"])
+def test_sound_files_need_no_stream_each_and_resume_anywhere(tmp_path, monkeypatch, format):
+    counts = np.random.default_rng(0).integers(1, 4, 90)
+    dataset = FORMATS[format][1](write_numbered(tmp_path, format, counts))
+    streams = []
+    for kind in (SpanSource, *SpanSource.__subclasses__()):
+        if "read" in vars(kind):
+            read = kind.read
+            monkeypatch.setattr(kind, "read", lambda *given, read=read: streams.append(1) or read(*given))
+    assert numbers(dataset) == list(range(counts.sum()))
+    assert len(streams) == 1
+    for step, _ in enumerate(elements := iter(dataset), 1):
+        if step % 13 == 0:
+            (resumed := iter(dataset)).load_state_dict(elements.state_dict())
+            assert numbers(resumed) == list(range(step, counts.sum()))
