@@ -236,6 +236,15 @@ def test_one_run_still_reuses_what_it_cannot_fingerprint(tmp_path):
     assert len(calls) == 3
 
 
+@pytest.mark.parametrize("length", [10, 5000])
+def test_one_edited_byte_among_texts_in_memory_rebuilds(tmp_path, length):
+    texts = [bytes([row]) * length for row in range(40)]
+    for row in (None, 0, 13, 39):
+        if row is not None:
+            texts[row] = texts[row][:-3] + b"!" + texts[row][-2:]
+        assert list(fl.Dataset.from_tensor_slices(texts).cache(tmp_path / "kept")) == texts
+
+
 def test_frozen_draws_follow_the_seed(tmp_path):
     def draws(seed):
         ds = fl.Dataset.range(3).map(lambda _: fl.random.uniform()).with_options(fl.Options(seed=seed))

@@ -149,7 +149,7 @@ class _Digester:
         kind = type(value)
         yield kind.__name__
         if kind in (list, tuple):
-            is_flat = _ATOMS.issuperset(map(type, value))
+            is_flat = _ATOMS.issuperset(map(type, value)) and not _holds_long_text(value)
             yield from [repr(value)] if is_flat else map(self.digest, value)
         elif kind in (dict, types.MappingProxyType):
             yield from (self.digest(list(value)), self.digest(list(value.values())))
@@ -342,6 +342,11 @@ def _hash(*parts: bytes | str) -> bytes:
         state.update(len(data).to_bytes(8, "little"))
         state.update(data)
     return state.digest()
+
+
+def _holds_long_text(atoms: Any) -> bool:
+    """`repr` is the quickest way through many short values, but hashing is far quicker for each byte."""
+    return any(type(atom) in (str, bytes) and len(atom) > 512 for atom in atoms[:: 1 + len(atoms) // 8])
 
 
 def _text(atom: Any) -> str:
