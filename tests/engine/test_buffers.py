@@ -64,17 +64,30 @@ def test_memory_that_cannot_be_had_is_a_memory_error(reuse, size):
         buffers.empty((size,), np.uint8)
 
 
-def test_a_size_that_is_no_longer_asked_for_goes_back_to_the_system(reuse, monkeypatch):
-    def block_for(size):
-        return weakref.ref(buffers.empty((size,), np.uint8).base.base.obj)
+def block_for(size):
+    return weakref.ref(buffers.empty((size,), np.uint8).base.base.obj)
 
-    clock = SimpleNamespace(monotonic=lambda: now)
-    now = time.monotonic()
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=time.monotonic(), monotonic=lambda: clock.now)
     monkeypatch.setattr(buffers, "time", clock)
+    monkeypatch.setattr(buffers, "_idle", {})
+    return clock
+
+
+def test_a_new_size_takes_the_place_of_outgrown_ones_only(reuse, clock):
+    outgrown = block_for(3 << 20)
+    clock.now += 0.5
+    in_turn, larger = block_for(1 << 20), block_for(9 << 20)
+    assert [block() is None for block in (outgrown, in_turn, larger)] == [True, False, False]
+
+
+def test_a_size_that_is_no_longer_asked_for_goes_back_to_the_system(reuse, clock):
     once, again = block_for(3 << 20), block_for(9 << 20)
     assert once() is not None
     for _ in range(3):
-        now += 1
+        clock.now += 1
         assert block_for(9 << 20)() is again() is not None
     assert once() is None
 

@@ -29,6 +29,7 @@ _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 64
 _MOST_IDLE_BYTES = 384 << 20
 _MOST_IDLE_SECONDS = 2.0  # or sizes that are no longer asked for would pile up
+_OUTGROWN_SECONDS = 0.05
 _KEPT_BETWEEN_PASSES = 32 << 20
 _SHARE_BYTES = 16 << 20
 
@@ -105,6 +106,7 @@ def _claim(size: int) -> NDArray[np.uint8]:
     for name, (block, _) in reversed(_idle.copy().items()):
         if size <= len(block) <= most and _idle.pop(name, None) is not None:
             return block
+    _make_way_for(size)
     roomy = size + size // 16  # so that it also fits the next one, if sizes vary
     if roomy >= _SMALLEST_MAPPED:
         # Linux aligns a mapping of whole huge pages. The ends of any other are ordinary pages, and those
@@ -114,6 +116,16 @@ def _claim(size: int) -> NDArray[np.uint8]:
     # JAX on the CPU takes an array without copying it only if it starts on such a boundary.
     block = np.empty(roomy + _ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % _ALIGNMENT :][:roomy]
+
+
+def _make_way_for(size: int) -> None:
+    """While chunks grow, a new block takes the place of outgrown ones, and is not added to them."""
+    passed_over = time.monotonic() - _OUTGROWN_SECONDS
+    for name, (block, since) in _idle.copy().items():
+        if size <= 0 or since > passed_over:
+            break
+        _idle.pop(name, None)
+        size -= len(block)
 
 
 def _mapped(size: int) -> NDArray[np.uint8]:
