@@ -78,9 +78,17 @@ def clock(monkeypatch):
 
 def test_a_new_size_takes_the_place_of_outgrown_ones_only(reuse, clock):
     outgrown = block_for(3 << 20)
-    clock.now += 0.5
-    in_turn, larger = block_for(1 << 20), block_for(9 << 20)
+    in_turn = [block_for(1 << 20) for _ in range(40)][-1]
+    larger = block_for(9 << 20)
     assert [block() is None for block in (outgrown, in_turn, larger)] == [True, False, False]
+
+
+def test_sizes_that_a_slow_step_takes_in_turn_keep_their_blocks(reuse, clock):
+    blocks = []
+    for megabytes in [2, 4, 8] * 30:
+        blocks.append(block_for(megabytes << 20))
+        clock.now += 0.2
+    assert [block() is not None for block in blocks] == [True] * 90
 
 
 def test_a_size_that_is_no_longer_asked_for_goes_back_to_the_system(reuse, clock):

@@ -7,9 +7,10 @@ import itertools
 
 import numpy as np
 import pytest
-from sources.support import FORMATS, numbers, outcomes, write_numbered
+from sources.support import FORMATS, numbers, outcomes, saved, write_numbered
 
 import feedline as fl
+from feedline.io import stretches
 from feedline.sources.indexed import SpanSource
 
 
@@ -71,3 +72,37 @@ def test_sound_files_need_no_stream_each_and_resume_anywhere(tmp_path, monkeypat
         if step % 13 == 0:
             (resumed := iter(dataset)).load_state_dict(elements.state_dict())
             assert numbers(resumed) == list(range(step, counts.sum()))
+
+
+@pytest.mark.parametrize("new", [b"", b"n\n", b"new line\nand another\n"])
+@pytest.mark.parametrize("reader", ["lines", "read_file"])
+def test_a_file_that_is_replaced_after_it_was_measured_is_read_whole(tmp_path, monkeypatch, reader, new):
+    paths = [saved(tmp_path / str(number), b"old\n") for number in range(200)]
+    read_measured = stretches._read_measured
+
+    def replacing(names, sizes):
+        if paths[150].encode() + b"\0" in names[0].tobytes():
+            saved(tmp_path / "150", new)
+        return read_measured(names, sizes)
+
+    monkeypatch.setattr(stretches, "_read_measured", replacing)
+    if reader == "lines":
+        dataset, changed = fl.TextLineDataset(paths), new.splitlines()
+    else:
+        dataset, changed = fl.Dataset.from_tensor_slices(paths).map(fl.io.read_file), [new]
+    old = b"old" if reader == "lines" else b"old\n"
+    assert next(iter(dataset.batch(256))).tolist() == [old] * 150 + changed + [old] * 49
+
+
+@pytest.mark.parametrize("odd", [b"\n", gzip.compress(b'{"a": 1}\n')], ids=["no record", "compressed"])
+def test_files_that_need_a_stream_are_not_read_over_and_over(tmp_path, monkeypatch, odd):
+    paths = [saved(tmp_path / str(number), odd if number >= 300 else b'{"a": 1}') for number in range(600)]
+    read_measured, counts = stretches._read_measured, []
+    monkeypatch.setattr(
+        stretches,
+        "_read_measured",
+        lambda names, sizes: counts.append(len(sizes)) or read_measured(names, sizes),
+    )
+    [batch] = fl.JsonlDataset(paths).batch(4096)
+    assert len(batch["a"]) == (300 if odd == b"\n" else 600)
+    assert sum(counts) < 2 * len(paths)

@@ -14,7 +14,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -29,13 +29,21 @@ _ALIGNMENT = 64
 _MOST_IDLE_BLOCKS = 64
 _MOST_IDLE_BYTES = 384 << 20
 _MOST_IDLE_SECONDS = 2.0  # or sizes that are no longer asked for would pile up
-_OUTGROWN_SECONDS = 0.05
+_OUTGROWN_AFTER_CLAIMS = 32  # not seconds: the sizes that a slow step takes in turn are all still in use
 _KEPT_BETWEEN_PASSES = 32 << 20
 _SHARE_BYTES = 16 << 20
 
+
+class _Idle(NamedTuple):
+    block: NDArray[np.uint8]
+    since: float
+    since_claim: int
+
+
 # A block comes back from a finaliser, which can run on any thread at any point. So there is no lock:
 # every step on these containers is atomic.
-_idle: dict[int, tuple[NDArray[np.uint8], float]] = {}  # each with the time that it came back
+_idle: dict[int, _Idle] = {}  # oldest first
+_claims = 0  # one that a race loses does no harm
 _users: deque[int] = deque()  # for each running pipeline, the idle bytes that it allows
 
 
@@ -101,9 +109,11 @@ def _keep_the_heap_warm() -> None:
 
 
 def _claim(size: int) -> NDArray[np.uint8]:
+    global _claims
+    _claims += 1
     most = size + size // 3
     # Newest first: it is the likeliest to be in the CPU's cache.
-    for name, (block, _) in reversed(_idle.copy().items()):
+    for name, (block, _, _) in reversed(_idle.copy().items()):
         if size <= len(block) <= most and _idle.pop(name, None) is not None:
             return block
     _make_way_for(size)
@@ -120,9 +130,9 @@ def _claim(size: int) -> NDArray[np.uint8]:
 
 def _make_way_for(size: int) -> None:
     """While chunks grow, a new block takes the place of outgrown ones, and is not added to them."""
-    passed_over = time.monotonic() - _OUTGROWN_SECONDS
-    for name, (block, since) in _idle.copy().items():
-        if size <= 0 or since > passed_over:
+    passed_over = _claims - _OUTGROWN_AFTER_CLAIMS
+    for name, (block, _, since_claim) in _idle.copy().items():
+        if size <= 0 or since_claim > passed_over:
             break
         _idle.pop(name, None)
         size -= len(block)
@@ -145,7 +155,7 @@ def _mapped(size: int) -> NDArray[np.uint8]:
 
 def _give_back(block: NDArray[np.uint8]) -> None:
     if len(block) <= _allowance():  # or it would push out all others, and then go itself
-        _idle[id(block)] = block, time.monotonic()
+        _idle[id(block)] = _Idle(block, time.monotonic(), _claims)
         _trim()
 
 
@@ -155,9 +165,9 @@ def _allowance() -> int:
 
 def _trim() -> None:
     blocks, most_bytes = _idle.copy(), _allowance()
-    count, size = len(blocks), sum([len(block) for block, _ in blocks.values()])
+    count, size = len(blocks), sum([len(block) for block, _, _ in blocks.values()])
     too_old = time.monotonic() - _MOST_IDLE_SECONDS
-    for name, (oldest, since) in blocks.items():
+    for name, (oldest, since, _) in blocks.items():
         if count <= _MOST_IDLE_BLOCKS and size <= most_bytes and since > too_old:
             break
         _idle.pop(name, None)

@@ -24,7 +24,8 @@ _MARKS: dict[Compression, bytes] = {
     "zip": rb"PK\x03\x04",
 }
 _ANY_MARK = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), mark) for name, mark in _MARKS.items()))
-_LONGEST_MARK, _HEAD = 10, 1 << 12
+_MARK_ROOM = 64  # far more than any mark takes
+_HEAD = 1 << 12
 _WINDOW_BITS: dict[Compression, int] = {"gzip": 31, "zlib": 15}
 _INPUT_STEP = 1 << 16
 _OUTPUT_STEP = 1 << 18
@@ -89,7 +90,7 @@ def _detect(file: BinaryIO) -> Compression | None:
 
 
 def may_be_compressed(contents: memoryview) -> bool:
-    return compression_of(contents[:_LONGEST_MARK].tobytes()) is not None
+    return compression_of(contents[:_MARK_ROOM].tobytes()) is not None
 
 
 def compression_of(head: bytes) -> Compression | None:

@@ -78,7 +78,7 @@ def read_lines(path: str, offset: int, compression: Declared, dialect: Dialect) 
 
 
 def cut_whole(dialect: Dialect, contents: NDArray[np.uint8]) -> Cut | None:
-    """For UTF-8."""
+    """The lines of a file in UTF-8, or None if a quote is amiss."""
     from feedline.kernels.cpu import lines
 
     first, rules = _opening(contents, dialect)

@@ -50,14 +50,16 @@ def read_whole(paths: Sequence[str]) -> tuple[Bytes, Errors]:
         sizes = np.empty(len(paths), np.int64)
         reading.file_sizes(*names, sizes)
         if ((sizes > 0) & (sizes <= LARGEST_RECORD)).all():
-            return read_stretches(paths, np.arange(len(paths)), np.zeros_like(sizes), sizes)
+            files = _read_measured(names, sizes)
+            if len(files) == len(paths):
+                return files, {}
     contents = _read_each([(path, 0, None) for path in paths])
     errors = {row: data for row, data in enumerate(contents) if isinstance(data, Exception)}
     return Bytes.pack([b"" if isinstance(data, Exception) else data for data in contents]), errors
 
 
 def read_leading_small(paths: Sequence[str], most_each: int, most_in_all: int) -> Bytes:
-    """The first files, for as long as they are local, small, readable and not empty."""
+    """The first files, for as long as they are local, small, readable and not empty. It opens no pipe."""
     sizes: list[int] = []
     for path in paths:
         # Files in /proc have no size, and yet have contents.
@@ -65,9 +67,19 @@ def read_leading_small(paths: Sequence[str], most_each: int, most_in_all: int) -
             break
         sizes.append(size)
         most_in_all -= size
-    stops = np.array(sizes, np.int64)
-    contents, errors = read_stretches(paths, np.arange(len(stops)), np.zeros_like(stops), stops)
-    return contents.take(slice(min(errors, default=None)))
+    names = _local_names(paths[: len(sizes)]) if sizes else None
+    return Bytes.pack([]) if names is None else _read_measured(names, np.array(sizes, np.int64))
+
+
+def _read_measured(names: tuple[NDArray[np.uint8], Integers], sizes: Integers) -> Bytes:
+    """The files before the first that cannot be read, or whose size has changed since it was measured."""
+    from feedline.kernels.cpu import reading
+
+    offsets, failed = np.concatenate([[0], sizes.cumsum()]), np.empty(len(sizes), np.bool_)
+    block = buffers.empty((int(offsets[-1]) + 1,), np.uint8)
+    reading.read_files(*names, offsets, block, failed)
+    count = int(failed.argmax()) if failed.any() else len(sizes)
+    return Bytes(block[:-1], offsets[:count], offsets[1 : count + 1])
 
 
 def read_one(path: str) -> bytes:

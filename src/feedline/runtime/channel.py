@@ -58,7 +58,7 @@ class Channel:
             done = 0
             while done < len(array):
                 done += os.preadv(self.memory, [array[done:].data], offset + done)
-        if payload is None:
+        if payload is None:  # it is long, and came as the last array
             payload = arrays.pop()
         return command, Pickled(payload, arrays), descriptors
 

@@ -52,7 +52,7 @@ def versions() -> dict[str, str]:
 
 
 def for_ray(pickled: Pickled) -> Pickled:
-    """Ray moves arrays without pickling them again."""
+    """Ray moves arrays without pickling them again. Unlike the buffers, a payload is used up by `load`."""
     payload = np.frombuffer(pickled.payload, np.uint8) if pickled.has_long_payload else pickled.payload
     return Pickled(payload, [np.frombuffer(buffer, np.uint8) for buffer in pickled.buffers])
 

@@ -47,7 +47,7 @@ _MEASURED_FILES, _MEASURED_URLS = 20_000, 4096
 
 
 class Block(NamedTuple):
-    """Consecutive records of one file."""
+    """Records that are read or decoded together."""
 
     data: tree.Tree  # nested columns
     size: int
@@ -116,9 +116,10 @@ class FileSource(Node):
                 yield joined.with_mark((number, START))
                 position += len(joined)
                 number = following = number + len(small.counts)
-                # What is read beyond the first file that is not small and sound is read in vain.
+                # What is read beyond the file at which it stops is read in vain.
                 reach = min(2 * len(small.counts), _MOST_JOINED_FILES)
                 continue
+            reach = 1 if are_small else reach
             while following < min(len(self.paths), number + (ahead if self.read_ahead else 1)):
                 file = self.one_file(self.paths[following])
                 opened.append(run.open_ahead(file, place) if self.read_ahead else run.open(file, place))
@@ -139,9 +140,10 @@ class FileSource(Node):
                 ahead = max(FILES_AHEAD, min(most, ahead + 1))
 
     def read_small(self, numbers: range, wanted: int) -> SmallFiles | None:
-        """The first of these files, for as long as they are small and sound.
+        """The first of these files, since a cursor and a chunk for each would cost more than reading it.
 
-        A cursor and a chunk for each would cost more than reading it.
+        It may stop at any file, and has to at one that is large or cannot be read to its end. `wanted`
+        counts records.
         """
         blocks: list[Block] = []
         size = 0

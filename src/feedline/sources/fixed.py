@@ -29,7 +29,7 @@ class FixedLengthRecords(SpanSource):
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
         return read_fixed(path, offset, self.compression, self.layout)
 
-    def cutter(self) -> Cutter:
+    def whole_file_cutter(self) -> Cutter:
         return self.layout.cut_whole
 
     def scan(self, path: str) -> FileIndex:

@@ -17,9 +17,9 @@ from feedline.core.failure import Failure
 from feedline.core.node import MOST_ROWS, Length, Node, Notes, Positions, Run, node_class
 from feedline.core.options import Options
 from feedline.io.compression import Declared, is_compressed, may_be_compressed
-from feedline.io.files import is_url
+from feedline.io.files import is_url, regular_size
 from feedline.io.stretches import read_leading_small, read_stretches
-from feedline.io.window import Cutter, Spans
+from feedline.io.window import Cut, Cutter, Spans
 from feedline.sources.catalogue import NO_TABLE, Catalogue, FileIndex, catalogue_of
 from feedline.sources.files import JOINED_BYTES, JOINED_FILE_BYTES, Block, FileSource, SmallFiles, chunk_of
 
@@ -110,7 +110,7 @@ class SpanSource(IndexedFileSource):
         """The records from the one that starts at `offset`. DataError means that the rest is lost."""
         raise NotImplementedError
 
-    def cutter(self) -> Cutter | None:
+    def whole_file_cutter(self) -> Cutter | None:
         """What `cut` would find in a small file, without the cost of a stream."""
         return None
 
@@ -130,28 +130,38 @@ class SpanSource(IndexedFileSource):
                 done += block.size
 
     def read_small(self, numbers: range, wanted: int) -> SmallFiles | None:
-        return self._read_together(numbers[:wanted]) or super().read_small(numbers, wanted)
+        enough = numbers[:wanted]  # even if each has one record
+        return self._read_together(enough) or super().read_small(numbers, wanted)
 
     def _read_together(self, numbers: range) -> SmallFiles | None:
         """Plain files are read in one call and decoded in another."""
-        if (cut := self.cutter()) is None or self.compression not in (None, "detect"):
+        paths, cutter = self.paths[numbers.start : numbers.stop], self.whole_file_cutter()
+        if cutter is None or self.compression not in (None, "detect"):
             return None
-        files = read_leading_small(self.paths[numbers.start : numbers.stop], JOINED_FILE_BYTES, JOINED_BYTES)
-        cuts, records = [], 0
-        with contextlib.suppress(DataError):  # its own cursor will report it
-            for start, stop in zip(files.starts.tolist(), files.stops.tolist()):
-                contents = files.values[start:stop]
-                if (self.compression and may_be_compressed(contents.data)) or not (found := cut(contents)):
-                    break
-                cuts.append(found)
-                if (records := records + len(found[0])) >= MOST_ROWS:
-                    break
-        if not records:
+        # If the first is compressed, the others likely are too, and would be read in vain.
+        if len(paths) > 1 and regular_size(paths[0]) and self._is_known_compressed(paths[0]):
+            return None
+        files = read_leading_small(paths, JOINED_FILE_BYTES, JOINED_BYTES)
+        if not (cuts := self._cut_leading(files, cutter)):
             return None
         counts = [len(starts) for starts, _ in cuts]
         shifts = np.repeat(files.starts[: len(cuts)], counts)
         spans = Bytes(files.values, *(np.concatenate(edges) + shifts for edges in zip(*cuts)))
         return SmallFiles(self.decode(spans, np.repeat(numbers.start + np.arange(len(cuts)), counts)), counts)
+
+    def _cut_leading(self, files: Bytes, cutter: Cutter) -> list[Cut]:
+        """Up to the first file that needs a stream. Empty if those hold no record."""
+        cuts, records = [], 0
+        with contextlib.suppress(DataError):  # its stream will report it
+            for start, stop in zip(files.starts.tolist(), files.stops.tolist()):
+                contents = files.values[start:stop]
+                if self.compression == "detect" and may_be_compressed(contents.data):
+                    break
+                if records >= MOST_ROWS or (found := cutter(contents)) is None:
+                    break
+                cuts.append(found)
+                records += len(found[0])
+        return cuts if records else []
 
     @property
     def indexable(self) -> bool:

@@ -115,7 +115,7 @@ class CsvRows(LineSource):
             self.form.check(header.names)
             yield from super().cut(path, offset or header.end)
 
-    def cutter(self) -> None:
+    def whole_file_cutter(self) -> None:
         return None  # each file has a header to be found
 
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:

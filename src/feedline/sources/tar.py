@@ -25,7 +25,7 @@ class TarSamples(SpanSource):
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
         return tar.read_samples(path, offset, self.compression)
 
-    def cutter(self) -> Cutter:
+    def whole_file_cutter(self) -> Cutter:
         return tar.cut_whole
 
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:

@@ -24,7 +24,7 @@ class LineSource(SpanSource):
     def cut(self, path: str, offset: int) -> Iterator[Spans]:
         return read_lines(path, offset, self.compression, self.dialect)
 
-    def cutter(self) -> Cutter | None:
+    def whole_file_cutter(self) -> Cutter | None:
         return functools.partial(cut_whole, self.dialect) if self.dialect.encoding == "utf-8" else None
 
     def index_settings(self) -> str:

@@ -25,7 +25,7 @@ class TFRecords(SpanSource):
         for records, start, damaged in tfrecord.read_blocks(path, offset or 0):
             yield Block(records, len(records), start, _errors(damaged))
 
-    def cutter(self) -> Cutter:
+    def whole_file_cutter(self) -> Cutter:
         return tfrecord.cut_whole
 
     def is_compressed(self, path: str) -> bool:

@@ -39,6 +39,7 @@ from feedline.store.stamps import stamp_files
 from feedline.store.table import Table
 
 _MISSING = object()
+_SAMPLED_ATOMS, _LONG_TEXT = 8, 512
 _ATOMS = frozenset({type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes})
 _SLAB_BYTES = 1 << 24
 # Fields of a node that say where, when or how fast it runs, or that follow from the nodes above it.
@@ -345,8 +346,12 @@ def _hash(*parts: bytes | str) -> bytes:
 
 
 def _holds_long_text(atoms: Any) -> bool:
-    """`repr` is the quickest way through many short values, but hashing is far quicker for each byte."""
-    return any(type(atom) in (str, bytes) and len(atom) > 512 for atom in atoms[:: 1 + len(atoms) // 8])
+    """`repr` is the quickest way through many short values, but hashing is far quicker for each byte.
+
+    A sample decides, since both ways take in every value.
+    """
+    sample = atoms[:: 1 + len(atoms) // _SAMPLED_ATOMS]
+    return any(type(atom) in (str, bytes) and len(atom) > _LONG_TEXT for atom in sample)
 
 
 def _text(atom: Any) -> str:

@@ -43,6 +43,25 @@ def file_sizes(names: NDArray[np.uint8], name_starts: NDArray[np.int64], sizes: 
             _close(descriptor)
 
 
+@kernel(reads(np.uint8), reads(np.int64), reads(np.int64), writes(np.uint8), writes(np.bool_))
+def read_files(
+    names: NDArray[np.uint8],
+    name_starts: NDArray[np.int64],
+    offsets: NDArray[np.int64],
+    block: NDArray[np.uint8],
+    failed: NDArray[np.bool_],
+) -> None:
+    """Fills `block[offsets[i]:offsets[i + 1]]` with file i, which fails unless it has just that size.
+
+    `block` has a byte to spare, since only asking for one more shows that a file has not grown.
+    """
+    for row in range(len(failed)):
+        descriptor, size = _open(span_of(names), name_starts[row]), offsets[row + 1] - offsets[row]
+        failed[row] = read_at(descriptor, 0, span_of(block), offsets[row], size + 1) != size
+        if descriptor >= 0:
+            _close(descriptor)
+
+
 @kernel(
     reads(np.uint8), reads(np.int64), reads(np.int64), reads(np.int64), writes(np.uint8), writes(np.bool_)
 )
