@@ -25,7 +25,7 @@ __all__ = ["bernoulli", "generator", "integers", "normal", "uniform"]
 
 Size = int | Sequence[int] | None
 # A draw takes a dozen passes over 64-bit values, which then stay in the CPU's cache.
-_VALUES_AT_ONCE = 1 << 16
+_VALUES_AT_ONCE = 1 << 15
 
 
 def uniform(

@@ -31,6 +31,7 @@ _MOST_IDLE_BYTES = 384 << 20
 _MOST_IDLE_SECONDS = 2.0  # or sizes that are no longer asked for would pile up
 _OUTGROWN_AFTER_CLAIMS = 32  # not seconds: the sizes that a slow step takes in turn are all still in use
 _KEPT_BETWEEN_PASSES = 32 << 20
+_MOST_EXPECTED = 16 << 20
 _SHARE_BYTES = 16 << 20
 
 
@@ -87,7 +88,6 @@ def copy_into(result: NDArray[Any], array: NDArray[Any]) -> None:
 
 def start_reuse(most_idle_bytes: int) -> int:
     """Gives the allowance to pass to `stop_reuse`."""
-    _keep_the_heap_warm()
     allowance = min(most_idle_bytes, _MOST_IDLE_BYTES)
     _users.append(allowance)
     return allowance
@@ -98,14 +98,20 @@ def stop_reuse(allowance: int) -> None:
     _trim()
 
 
-@functools.cache
-def _keep_the_heap_warm() -> None:
-    """For what cannot live in a block, such as `bytes` objects and the arrays that users' functions make.
+def expect_objects(size: int) -> None:
+    """Before so many bytes of Python objects are made at once, as they will be again for each batch.
 
     glibc keeps free memory up to twice the largest allocation that it has seen freed, and it sees none of the
-    mapped blocks. Without this one, whose pages are never touched, each batch of `bytes` gets fresh pages.
+    mapped blocks. So each batch would get fresh pages. It is not told sooner, since every thread's heap then
+    keeps that much.
     """
-    bytes(16 << 20)
+    if size >= _SMALLEST_MAPPED:
+        _free_untouched(min(2 << size.bit_length(), _MOST_EXPECTED))
+
+
+@functools.cache
+def _free_untouched(size: int) -> None:
+    bytes(size)
 
 
 def _claim(size: int) -> NDArray[np.uint8]:

@@ -183,6 +183,8 @@ class Bytes(Ragged):
             small = self.trimmed()
             data = small.values.tobytes()
             return [data[start:stop] for start, stop in zip(small.starts.tolist(), small.stops.tolist())]
+        if len(self) > 1:
+            buffers.expect_objects(self.nbytes)
         view = self.values.data
         return [view[start:stop].tobytes() for start, stop in zip(self.starts.tolist(), self.stops.tolist())]
 

@@ -25,6 +25,7 @@ import cloudpickle
 import numpy as np
 
 from feedline.compiler.bytecode import facts_of
+from feedline.core import buffers
 from feedline.core.modules import LAZY_IMPORT, annotations_as_text, imported, is_user_module
 from feedline.core.random_state import reseed_generators_in
 
@@ -74,6 +75,7 @@ def load(pickled: Pickled, apart: Sequence[Any] = ()) -> Any:
         def persistent_load(self, number: int) -> Any:
             return apart[number]
 
+    buffers.expect_objects(len(pickled.payload))
     try:
         if apart:
             value, classes = Unpickler(io.BytesIO(pickled.payload), buffers=pickled.buffers).load()
@@ -120,11 +122,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.from_worker, self.same_host = from_worker, same_host
         self.cleanup = contextlib.ExitStack()
         self.registered = False
-        buffers = self.buffers
+        outside = self.buffers
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
             if (raw := buffer.raw()).nbytes >= _SMALLEST_BUFFER:
-                buffers.append(raw)
+                outside.append(raw)
             return raw.nbytes < _SMALLEST_BUFFER
 
         super().__init__(self.file, protocol=5, buffer_callback=stays_inside)
