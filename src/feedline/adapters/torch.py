@@ -12,6 +12,8 @@ from feedline.adapters.loader import Feed, Loader
 from feedline.core import tensors, tree
 from feedline.runtime.iterator import DatasetIterator
 
+_TEXT = frozenset({str, bytes, type(None)})
+
 
 class TorchLoader(Loader, IterableDataset):  # type: ignore[misc]
     """Stands where a `DataLoader` would."""
@@ -47,4 +49,6 @@ def _converted(value: Any) -> Any:
         return tree.map_leaves(_converted, value)
     if isinstance(value, np.ndarray) and value.dtype == object:
         return _converted(value.tolist())  # text and ragged rows come in lists, as from a DataLoader
-    return [_converted(item) for item in value] if type(value) is list else value
+    if type(value) is list and not _TEXT.issuperset(map(type, value)):
+        return [_converted(item) for item in value]
+    return value

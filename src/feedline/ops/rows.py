@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +30,13 @@ class Rows(Node):
         return f"{self.title}({self.count} elements)"
 
     def identity(self) -> str:
-        sample = (
-            self.fetch(np.linspace(0, self.count - 1, 16).astype(np.int64), 0).rows() if self.count else []
-        )
-        return f"{self.label()} with contents {digest_of_sample(sample)}"
+        return f"{self.label()} with contents {digest_of_sample(self._sample() if self.count else [])}"
+
+    def _sample(self) -> list[Any]:
+        places = np.linspace(0, self.count - 1, 16).astype(np.int64)
+        # One at a time, rows are views. Fetched together, they are copied.
+        parts = places[:, None] if self.fetch(places[:1], 0).has_large_rows else places[None]
+        return [row for part in parts for row in self.fetch(part, 0).rows()]
 
     def length(self, scan: bool = False) -> Length:
         return self.count
