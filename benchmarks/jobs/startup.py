@@ -25,7 +25,9 @@ def time_in_new_interpreter(statement, **environment):
     """A new interpreter, because this one has already imported NumPy."""
     script = f"import time; started = time.perf_counter(); {statement}; print(time.perf_counter() - started)"
     command = [sys.executable, "-c", script]
-    return Reading(float(subprocess.check_output(command, env=os.environ | environment).split()[-1]))
+    # pip leaves bytecode beside an installed package. In a checkout, the first import has to.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    return Reading(float(subprocess.check_output(command, env=environment).split()[-1]))
 
 
 def measure_cold_start(_seconds):
@@ -66,13 +68,14 @@ class FlatMemory:
 
 
 def check():
-    """Also fills the kernel cache."""
+    """Also fills the caches of kernels and bytecode."""
     cifar.check(iter(cifar.feedline()))
+    time_in_new_interpreter(FIRST_BATCH)
 
 
 JOB = Job(
     trials=[
-        Trial(IMPORT, lambda _: time_in_new_interpreter("import feedline")),
+        Trial(IMPORT, lambda _: time_in_new_interpreter("import feedline"), check),
         Trial(WARM, lambda _: time_in_new_interpreter(FIRST_BATCH), check, note="imports included"),
         Trial(COLD, measure_cold_start, note="empty kernel cache; imports included"),
         Trial(ONE_PASS, lambda _: measure_pass(cifar.files()), check),

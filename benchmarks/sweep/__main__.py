@@ -8,22 +8,19 @@ All times are CPU time for one element, that of worker processes included.
 """
 
 import argparse
-import multiprocessing
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.sweep.large_file import large_file
 from benchmarks.sweep.rows import GROUPS, rows_through
+from benchmarks.sweep.timing import in_a_new_process
 from benchmarks.sweep.ways import WAYS
 
 
 def sweep(ways, patterns, every_shape):
     started, rows = time.perf_counter(), []
     for way in ways:
-        # In a process of its own: once JAX or Ray has run, large allocations are slow for everyone.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows += process.submit(rows_through, way, patterns, every_shape).result()
+        rows += in_a_new_process(rows_through, way, patterns, every_shape)
     print(f"{'speed-up':>8}  {'':10}{'name':28}{'input':26}{'way':10}{'Feedline':>10}{'peer':>10}")
     print(*sorted(rows), sep="\n")
     for way in ways:

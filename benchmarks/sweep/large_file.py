@@ -1,18 +1,17 @@
 """Passes over a 5 GB TFRecord file, through each way in. CPU time and memory are the trainer's alone."""
 
 import math
-import multiprocessing
 import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
 
 import feedline as fl
 from benchmarks.harness import units
+from benchmarks.sweep.timing import in_a_new_process
 from benchmarks.sweep.ways import PASSES, WORKERS, mapped, through
 
 FILE_BYTES, RECORD_BYTES, ROUNDS = 5 * 10**9, 110_000, 3
@@ -63,21 +62,15 @@ def timed(work, *arguments):
     return wall - started, time.perf_counter() - wall, time.process_time() - cpu, max(0, peak - before)
 
 
-def in_a_new_process(work, *arguments):
-    """What ran earlier in a process changes how the C allocator treats large batches."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(timed, work, *arguments).result()
-
-
 def large_file():
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "large.tfrecord")
-        readings = {"TFRecordWriter": [in_a_new_process(write, path)]}
+        readings = {"TFRecordWriter": [in_a_new_process(timed, write, path)]}
         os.sync()  # or the first readers would share the machine with the writing back
         readers = {"bare read()": (bare_read,)} | {way: (read, way) for way in ("tf.data", *PASSES)}
         for _ in range(ROUNDS):
             for name, work in readers.items():
-                readings.setdefault(name, []).append(in_a_new_process(*work, path))
+                readings.setdefault(name, []).append(in_a_new_process(timed, *work, path))
     for name, own in readings.items():
         first, wall, cpu, memory = map(statistics.median, zip(*own))
         rates = [FILE_BYTES / 1e9 / reading[1] for reading in own]

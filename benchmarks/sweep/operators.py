@@ -32,7 +32,7 @@ MORE = {
     "to_device": lambda b: b.ds.batch(32),
 }
 # These follow the trip through the workers.
-ON_THE_TRAINER = {"to_device": [lambda dataset: dataset.to_device("cpu")]}
+ON_THE_TRAINER = {"to_device": lambda dataset: dataset.to_device("cpu")}
 
 
 # JAX would cut these numbers to 32 bits, which `to_jax` refuses.
@@ -55,7 +55,7 @@ def elements():
 def running(way, build, array, is_built_anew, last):
     ours, theirs = (bench(array, scratch().name) for bench in (operators.FeedlineBench, operators.TfBench))
     makers = (
-        (lambda: whole_pass(way, build(ours), len(array), *last)),
+        (lambda: whole_pass(way, build(ours), len(array), last)),
         (lambda: peer_pass(way, build(theirs), len(array))),
     )
     own, other = [
@@ -77,7 +77,7 @@ def cases():
                 "build": build,
                 "array": array,
                 "is_built_anew": name in ONLY_PLAIN | FILLING,
-                "last": ON_THE_TRAINER.get(name, ()),
+                "last": ON_THE_TRAINER.get(name, lambda dataset: dataset),
             }
             yield Case(
                 name,

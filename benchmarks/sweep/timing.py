@@ -1,13 +1,21 @@
 """CPU time for one element. A piece of work is a function that returns how many elements it made."""
 
 import contextlib
+import multiprocessing
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
 PAIRS = 3
 TURN_SECONDS = 0.004
+
+
+def in_a_new_process(work, *arguments):
+    """What ran earlier in a process, JAX and Ray most of all, changes how fast large allocations are."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
 
 
 def cpu_seconds(workers):

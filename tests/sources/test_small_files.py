@@ -4,6 +4,7 @@ import codecs
 import functools
 import gzip
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,3 +107,21 @@ def test_files_that_need_a_stream_are_not_read_over_and_over(tmp_path, monkeypat
     [batch] = fl.JsonlDataset(paths).batch(4096)
     assert len(batch["a"]) == (300 if odd == b"\n" else 600)
     assert sum(counts) < 2 * len(paths)
+
+
+def test_only_the_files_that_the_kernel_cannot_read_are_read_again(tmp_path, monkeypatch):
+    contents = [b"%d" % number * (number % 5) for number in range(100)]
+    paths = [saved(tmp_path / str(number), data) for number, data in enumerate(contents)]
+    paths[7], paths[40], paths[99] = str(tmp_path / "absent"), str(tmp_path), "/proc/self/comm"
+    contents[7], contents[40], contents[99] = b"", b"", Path("/proc/self/comm").read_bytes()
+    read_local, again = stretches._read_local, []
+    monkeypatch.setattr(
+        stretches, "_read_local", lambda path, *span: again.append(path) or read_local(path, *span)
+    )
+    files, errors = stretches.read_whole(paths)
+    assert files.rows() == contents
+    assert {row: type(error) for row, error in errors.items()} == {
+        7: FileNotFoundError,
+        40: IsADirectoryError,
+    }
+    assert again == [paths[7], paths[40], paths[99]]

@@ -12,6 +12,7 @@ from feedline.adapters.loader import Feed, Loader
 from feedline.core import tensors, tree
 from feedline.runtime.iterator import DatasetIterator
 
+# Unlike NumPy's scalars, these never become tensors, so a list of them needs no walk.
 _TEXT = frozenset({str, bytes, type(None)})
 
 

@@ -121,6 +121,7 @@ class Notes(dict[Any, Any]):
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def node_class(cls: Any) -> Any:
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` works one out, which slows the import
     # Frozen for the type checker only: the run-time check would triple the cost of building a node.
     return dataclass(eq=False, repr=False)(cls)
 

@@ -46,15 +46,23 @@ def read_stretches(
 def read_whole(paths: Sequence[str]) -> tuple[Bytes, Errors]:
     from feedline.kernels.cpu import reading
 
-    if (names := _local_names(paths)) is not None:
-        sizes = np.empty(len(paths), np.int64)
-        reading.file_sizes(*names, sizes)
-        if ((sizes > 0) & (sizes <= LARGEST_RECORD)).all():
-            files = _read_measured(names, sizes)
-            if len(files) == len(paths):
-                return files, {}
-    contents = _read_each([(path, 0, None) for path in paths])
-    errors = {row: data for row, data in enumerate(contents) if isinstance(data, Exception)}
+    if (names := _local_names(paths)) is None:
+        return _read_in_python(paths, range(len(paths)))
+    sizes = np.empty(len(paths), np.int64)
+    reading.file_sizes(*names, sizes)
+    sizes[(sizes < 0) | (sizes > LARGEST_RECORD)] = 0  # these then fail, and Python says why
+    files, failed = _read_measured(names, sizes)
+    if not failed.any():
+        return files, {}
+    again, errors = _read_in_python(paths, failed.nonzero()[0].tolist())
+    order = np.arange(len(paths))
+    order[failed] = len(paths) + np.arange(len(again))
+    return Bytes.join([files, again]).take(order), errors
+
+
+def _read_in_python(paths: Sequence[str], rows: Sequence[int]) -> tuple[Bytes, Errors]:
+    contents = _read_each([(paths[row], 0, None) for row in rows])
+    errors = {row: data for row, data in zip(rows, contents) if isinstance(data, Exception)}
     return Bytes.pack([b"" if isinstance(data, Exception) else data for data in contents]), errors
 
 
@@ -67,19 +75,22 @@ def read_leading_small(paths: Sequence[str], most_each: int, most_in_all: int) -
             break
         sizes.append(size)
         most_in_all -= size
-    names = _local_names(paths[: len(sizes)]) if sizes else None
-    return Bytes.pack([]) if names is None else _read_measured(names, np.array(sizes, np.int64))
+    if not sizes or (names := _local_names(paths[: len(sizes)])) is None:
+        return Bytes.pack([])
+    files, failed = _read_measured(names, np.array(sizes, np.int64))
+    return files.take(slice(int(failed.argmax()))) if failed.any() else files
 
 
-def _read_measured(names: tuple[NDArray[np.uint8], Integers], sizes: Integers) -> Bytes:
-    """The files before the first that cannot be read, or whose size has changed since it was measured."""
+def _read_measured(
+    names: tuple[NDArray[np.uint8], Integers], sizes: Integers
+) -> tuple[Bytes, NDArray[np.bool_]]:
+    """The files, and which of them could not be read or have changed in size since they were measured."""
     from feedline.kernels.cpu import reading
 
     offsets, failed = np.concatenate([[0], sizes.cumsum()]), np.empty(len(sizes), np.bool_)
     block = buffers.empty((int(offsets[-1]) + 1,), np.uint8)
     reading.read_files(*names, offsets, block, failed)
-    count = int(failed.argmax()) if failed.any() else len(sizes)
-    return Bytes(block[:-1], offsets[:count], offsets[1 : count + 1])
+    return Bytes(block[:-1], offsets[:-1], offsets[1:]), failed
 
 
 def read_one(path: str) -> bytes:

@@ -111,8 +111,8 @@ class SpanSource(IndexedFileSource):
         raise NotImplementedError
 
     def whole_file_cutter(self) -> Cutter | None:
-        """What `cut` would find in a small file, without the cost of a stream."""
-        return None
+        """What `cut` would find in a small file, without the cost of a stream, if the format allows it."""
+        raise NotImplementedError
 
     def decode(self, spans: Bytes, files: Positions) -> Iterator[Block]:
         """The elements that these stretches hold, in order. `files` has the number of each one's file."""
