@@ -1,4 +1,5 @@
 import datetime
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -143,3 +144,35 @@ def test_a_missing_list_says_how_to_fill_it(tmp_path):
         list(fl.ParquetDataset(path).padded_batch(2))
     [batch] = fl.ParquetDataset(path, defaults={"history": []}).padded_batch(2)
     assert batch["history"].tolist() == [[1, 2], [0, 0]]
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_files_whose_categories_together_outnumber_their_codes(tmp_path, is_shuffled):
+    """pandas gives a categorical column 8-bit codes if it can, and each file has its own categories."""
+    for file in range(8):
+        names = pa.array([f"{100 * file + number}" for number in range(100)])
+        coded = pa.DictionaryArray.from_arrays(pa.array(list(range(100)) * 3, pa.int8()), names)
+        table = pa.table({"name": coded, "nested": pa.StructArray.from_arrays([coded], ["name"])})
+        pyarrow.parquet.write_table(table, tmp_path / f"{file}.parquet")
+    dataset = fl.ParquetDataset(tmp_path / "*.parquet")
+    [batch] = (dataset.shuffle(seed=0) if is_shuffled else dataset).batch(4096)
+    assert sorted(map(int, batch["name"])) == sorted(list(range(800)) * 3)
+    assert batch["nested"]["name"].tolist() == batch["name"].tolist()
+
+
+def test_small_files_of_other_types_and_with_bad_rows_resume_anywhere(tmp_path):
+    random, expected = np.random.default_rng(0), []
+    for file in range(60):
+        values = list(range(len(expected), len(expected) + random.integers(1, 5)))
+        values[-1] = None if file % 7 == 6 else values[-1]
+        kind = pa.int32() if file % 5 == 4 else pa.int64()
+        pyarrow.parquet.write_table(pa.table({"n": pa.array(values, kind)}), tmp_path / f"{file:02}.parquet")
+        expected += [f"{file:02}.parquet" if value is None else value for value in values]
+    dataset = fl.ParquetDataset(tmp_path / "*.parquet")
+    found = [Path(row.path).name if isinstance(row, fl.DataError) else row["n"] for row in outcomes(dataset)]
+    assert found == expected
+    sound, numbers = dataset.ignore_errors(), [value for value in expected if isinstance(value, int)]
+    for step, _ in enumerate(elements := iter(sound), 1):
+        if step % 11 == 0:
+            (resumed := iter(sound)).load_state_dict(elements.state_dict())
+            assert [row["n"] for row in resumed] == numbers[step:]

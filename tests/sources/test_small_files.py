@@ -34,7 +34,7 @@ CHANGES = [
     lambda data, random: data.replace(b"\n", b"\n\n"),
     lambda data, random: data.rstrip(b"\n"),
 ]
-READERS = {name: FORMATS[name] for name in ("tfrecord", "text", "fixed", "tar", "jsonl")}
+READERS = {name: FORMATS[name] for name in ("tfrecord", "text", "fixed", "tar", "jsonl", "parquet")}
 READERS["decoded text"] = FORMATS["text"][0], functools.partial(fl.TextLineDataset, encoding="utf-8")
 
 

@@ -97,6 +97,14 @@ def read_group(file: Any, group: int, names: Sequence[str], threads: bool = Fals
         raise DataError(f"row group {group} should have {about.num_rows:,} rows, but has {count:,}")
 
 
+def joined(batches: list[Any]) -> list[Any]:
+    """Batches of one schema as one, if Arrow can hold that."""
+    try:
+        return [pa.concat_batches(batches)] if len(batches) > 1 else batches
+    except pa.ArrowInvalid:  # each file's categories may fit their 8-bit codes, and all together not
+        return batches
+
+
 def settle(paths: Sequence[str], choices: Choices) -> tuple[Field, ...]:
     """The types, from the schema and the first rows of the first file that has any."""
     for path in paths:

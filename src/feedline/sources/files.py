@@ -6,7 +6,7 @@ import itertools
 import os
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -148,14 +148,8 @@ class FileSource(Node):
         blocks: list[Block] = []
         size = 0
         for path in self.paths[numbers.start : numbers.stop]:
-            try:
-                # A file that turns out to be of no use here is read again, which a pipe cannot be.
-                if (on_disk := regular_size(path)) is None or on_disk >= _CHEAP_TO_READ:
-                    break
-                [block] = itertools.islice(self.read(path, None), 2)
-            except (ValueError, OSError):  # its own cursor will find out why
-                break
-            if block.errors:
+            block = only_piece(path, lambda path: self.read(path, None))
+            if block is None or block.errors:
                 break
             blocks.append(block)
             wanted, size = wanted - block.size, size + _memory_of(block)
@@ -195,8 +189,24 @@ class _File(Node):
             yield Chunk.of_failure(Failure(error, str(self.source), origin + record, lost_tail=True))
 
 
+def only_piece[Piece](path: str, read: Callable[[str], Iterator[Piece]]) -> Piece | None:
+    """All of a file, if it is small and `read` gives it in one piece."""
+    try:
+        # A file that turns out to be of no use here is read again, which a pipe cannot be.
+        if (on_disk := regular_size(path)) is None or on_disk >= _CHEAP_TO_READ:
+            return None
+        [piece] = itertools.islice(read(path), 2)
+    except (ValueError, OSError):  # its own cursor will find out why
+        return None
+    return piece
+
+
+def counted_width(columns: int) -> int:
+    return min(max(1, columns), _MOST_COLUMNS_COUNTED)
+
+
 def _width(data: tree.Tree) -> int:
-    return min(max(1, len(tree.leaves(data))), _MOST_COLUMNS_COUNTED)
+    return counted_width(len(tree.leaves(data)))
 
 
 def _memory_of(block: Block) -> int:

@@ -7,7 +7,7 @@ import itertools
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field
 from typing import Any
 
@@ -18,11 +18,12 @@ from feedline.core import tree
 from feedline.core.errors import DataError
 from feedline.core.node import Node, Positions, Run, node_class
 from feedline.core.options import Options
+from feedline.core.spread import side_by_side
 from feedline.io import parquet, tables
 from feedline.io.tables import Field
 from feedline.ops.rows import guarded
 from feedline.sources.catalogue import FileIndex
-from feedline.sources.files import Block
+from feedline.sources.files import JOINED_BYTES, Block, SmallFiles, counted_width, only_piece
 from feedline.sources.indexed import IndexedFileSource, bad_record, equal_runs
 from feedline.sources.tables import blocks_of
 
@@ -50,17 +51,45 @@ class ParquetRows(IndexedFileSource):
 
     def read(self, path: str, offset: Any) -> Iterator[Block]:
         first_group, skipped = offset or (0, 0)
+        for group, row, batch in self._batches(path, first_group):
+            passed = min(skipped, len(batch))
+            row, skipped = row + passed, skipped - passed
+            for block in self._blocks(batch.slice(passed) if passed else batch):
+                yield block._replace(offset=(group, row))
+                row += block.size
+
+    def read_small(self, numbers: range, wanted: int) -> SmallFiles | None:
+        batches: list[Any] = []
+        room = JOINED_BYTES * counted_width(len(self.fields))
+        paths = self.paths[numbers.start : numbers.stop]
+        for piece in side_by_side(lambda path: only_piece(path, self._batches), paths):
+            if piece is None:
+                break
+            batches.append(batch := piece[-1])
+            wanted, room = wanted - len(batch), room - batch.get_total_buffer_size()
+            if wanted <= 0 or room <= 0:
+                break
+        return SmallFiles(self._joined_blocks(batches), list(map(len, batches))) if batches else None
+
+    def _batches(self, path: str, first_group: int = 0) -> Iterator[tuple[int, int, Any]]:
+        """Arrow batches, each after its row group and its first row in that."""
         names = [each.name for each in self.fields]
         with parquet.open_parquet(path, self.fields, slice(first_group, None), dictionaries=True) as file:
             tables.check_columns(self.fields, file.schema_arrow.names, self.takes_all)
             for group in range(first_group, file.num_row_groups):
                 row = 0
                 for batch in parquet.read_group(file, group, names, self.arrow_threads):
-                    passed = min(skipped, len(batch))
-                    row, skipped = row + passed, skipped - passed
-                    for block in self._blocks(batch.slice(passed) if passed else batch):
-                        yield block._replace(offset=(group, row))
-                        row += block.size
+                    yield group, row, batch
+                    row += len(batch)
+
+    def _joined_blocks(self, pieces: Iterable[Any]) -> Iterator[Block]:
+        """Converting costs the same for one row as for thousands, so batches are joined where they can be."""
+        for schema, alike in itertools.groupby(pieces, lambda piece: getattr(piece, "schema", None)):
+            if schema is None:
+                yield from map(bad_record, alike)
+            else:
+                for batch in parquet.joined(list(alike)):
+                    yield from self._blocks(batch)
 
     def _blocks(self, batch: Any) -> Iterator[Block]:
         def convert(rows: slice) -> tree.Tree:
@@ -90,14 +119,9 @@ class ParquetRows(IndexedFileSource):
         pieces = [
             piece for run in equal_runs(files) for piece in self._take(int(files[run.start]), records[run])
         ]
-        # Converting costs the same for one row as for thousands, so pieces are joined where they can be.
-        for schema, alike in itertools.groupby(pieces, lambda piece: getattr(piece, "schema", None)):
-            if schema is None:
-                yield from map(bad_record, alike)
-            else:
-                # A piece may be a view of a row group that is kept.
-                for block in self._blocks(pa.Table.from_batches(alike)):
-                    yield block._replace(data=tree.map_leaves(guarded, block.data))
+        for block in self._joined_blocks(pieces):
+            # A piece may be a view of a row group that is kept.
+            yield block._replace(data=tree.map_leaves(guarded, block.data))
 
     def _take(self, file: int, records: Positions) -> Iterator[Any]:
         """Arrow batches of these rows, and an error for each row that cannot be read."""
