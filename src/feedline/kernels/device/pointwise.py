@@ -17,6 +17,8 @@ def scale_and_shift(images: Tensor, out: Tensor, scales: Array, offsets: Array) 
 
 
 def normalise(images: Tensor, out: Tensor, factors: Array, planar: bool) -> None:
+    if images.is_cpu and not planar:  # torch's loops would otherwise be vectorised over one pixel
+        factors = np.repeat(factors[:, None], images.shape[2], axis=1)
     _fill(out.permute(0, 2, 3, 1) if planar else out, images, factors)
 
 
@@ -25,4 +27,6 @@ def _fill(out: Tensor, images: Tensor, factors: Array) -> None:
     if images.requires_grad or images.dtype not in (torch.uint8, torch.float32):
         out.copy_(torch.addcmul(offsets, images.float(), scales))
     else:
-        torch.addcmul(offsets, images, scales, out=out)
+        # On the CPU, torch would cast into a temporary tensor.
+        is_cast_first = images.is_cpu and out.dtype == torch.float32
+        torch.addcmul(offsets, out.copy_(images) if is_cast_first else images, scales, out=out)
