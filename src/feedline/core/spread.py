@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -39,16 +38,6 @@ def in_shares(function: Callable[[slice], Any], count: int, size: int) -> list[A
     if spread is None or (shares := min(spread.cores, count, size // _SMALLEST_SHARE)) < 2:
         return [function(slice(0, count))]
     return spread.map(function, even_slices(count, shares))
-
-
-def side_by_side[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Like `map`, but it works ahead on as many items as there are cores."""
-    spread = current_spread.get()
-    if spread is None:
-        yield from map(function, items)
-    else:
-        for wave in itertools.batched(items, spread.cores):
-            yield from spread.map(function, wave)
 
 
 def even_slices(count: int, shares: int) -> list[slice]:

@@ -18,7 +18,6 @@ from feedline.core import tree
 from feedline.core.errors import DataError
 from feedline.core.node import Node, Positions, Run, node_class
 from feedline.core.options import Options
-from feedline.core.spread import side_by_side
 from feedline.io import parquet, tables
 from feedline.io.tables import Field
 from feedline.ops.rows import guarded
@@ -61,9 +60,8 @@ class ParquetRows(IndexedFileSource):
     def read_small(self, numbers: range, wanted: int) -> SmallFiles | None:
         batches: list[Any] = []
         room = JOINED_BYTES * counted_width(len(self.fields))
-        paths = self.paths[numbers.start : numbers.stop]
-        for piece in side_by_side(lambda path: only_piece(path, self._batches), paths):
-            if piece is None:
+        for path in self.paths[numbers.start : numbers.stop]:
+            if (piece := only_piece(path, self._batches)) is None:
                 break
             batches.append(batch := piece[-1])
             wanted, room = wanted - len(batch), room - batch.get_total_buffer_size()
