@@ -176,3 +176,48 @@ def test_small_files_of_other_types_and_with_bad_rows_resume_anywhere(tmp_path):
         if step % 11 == 0:
             (resumed := iter(sound)).load_state_dict(elements.state_dict())
             assert [row["n"] for row in resumed] == numbers[step:]
+
+
+@pytest.mark.parametrize("rows_each", [1, 4, 40])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+@pytest.mark.parametrize(
+    "good, bad, dtype",
+    [
+        (pa.array([[1]]), pa.array([[2**40]]), np.int32),
+        (pa.array([[1.0]]), pa.array([[1.5]]), np.int64),
+        (pa.array(["a"]), pa.array([b"\xff"]).view(pa.string()), object),
+    ],
+)
+def test_a_bad_value_costs_only_its_own_row(write, rows_each, is_shuffled, good, bad, dtype):
+    table = pa.table({"id": range(40), "c": pa.concat_arrays([good] * 30 + [bad] + [good] * 9)})
+    paths = [write(table.slice(at, rows_each), f"{at:02}") for at in range(0, 40, rows_each)]
+    dataset = fl.ParquetDataset(paths, dtypes={"c": dtype})
+    [batch] = (dataset.shuffle(seed=0) if is_shuffled else dataset).ignore_errors().batch(64)
+    assert sorted(batch["id"]) == [number for number in range(40) if number != 30]
+
+
+def test_views_of_text_and_bytes_can_be_shuffled(write):
+    texts, view = [None, *map(str, range(19))], pa.string_view()
+    columns = {
+        "id": range(20),
+        "text": pa.array(texts, view),
+        "bytes": pa.array(texts, pa.binary_view()),
+        "list": pa.array([[text] for text in texts], pa.list_(view)),
+        "pair": pa.array([[text, "b"] for text in texts], pa.list_(view, 2)),
+        "struct": pa.array([{"a": text} for text in texts], pa.struct({"a": view})),
+        "map": pa.array([[("a", text)] for text in texts], pa.map_(view, view)),
+    }
+    dataset = fl.ParquetDataset(write(columns))
+    assert sorted(rows(dataset.shuffle(seed=0)), key=lambda row: row["id"]) == rows(dataset)
+    assert [row["text"] for row in rows(dataset)] == texts
+
+
+@pytest.mark.parametrize(
+    "nest", [lambda lists: lists, lambda lists: pa.StructArray.from_arrays([lists], "a")]
+)
+def test_list_views_after_lists_are_refused_and_not_emptied(write, nest):
+    kinds = {"a": pa.list_(pa.int64()), "b": pa.list_view(pa.int64())}
+    paths = [write({"c": nest(pa.array([[1, 2], [3]], kind))}, name) for name, kind in kinds.items()]
+    found = outcomes(fl.ParquetDataset(paths))
+    assert [isinstance(row, fl.DataError) for row in found] == [False, False, True, True]
+    assert "list views" in str(found[2])

@@ -97,6 +97,22 @@ def read_group(file: Any, group: int, names: Sequence[str], threads: bool = Fals
         raise DataError(f"row group {group} should have {about.num_rows:,} rows, but has {count:,}")
 
 
+def without_views(batch: Any) -> Any:
+    """Arrow cannot pick rows out of text or bytes that are laid out as views."""
+    schema = pa.schema([field.with_type(_without_views(field.type)) for field in batch.schema])
+    return batch if schema == batch.schema else batch.cast(schema)
+
+
+def _without_views(kind: Any) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct([child.with_type(_without_views(child.type)) for child in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_without_views(kind.key_type), _without_views(kind.item_type))
+    if tables.is_list(kind) and (items := _without_views(kind.value_type)) != kind.value_type:
+        return pa.large_list(items)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+
 def joined(batches: list[Any]) -> list[Any]:
     """Batches of one schema as one, if Arrow can hold that."""
     try:

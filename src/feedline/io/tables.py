@@ -266,10 +266,15 @@ def objects(values: Sequence[Any], field: Field) -> Objects:
 
 def to_column(array: Any, field: Field) -> tree.Tree:
     kind, default = field.type, field.default
-    if kind is None:
-        return objects(array.to_pylist(), field)
     try:
+        if kind is None:
+            return objects(array.to_pylist(), field)
         if array.type != kind and not (kind == REPEATED_TEXT and array.type == pa.string()):
+            if str(array.type).count("list_view<") > str(kind).count("list_view<"):  # at any depth
+                raise pa.ArrowInvalid("Arrow loses items when it casts list views to lists")
+            if types.is_nested(array.type):
+                # Of a slice of lists, Arrow may cast the items of other rows too, and fail on those.
+                array = pa.concat_arrays([array])
             _check_booleans(array, kind)
             array = array.cast(pa.string() if kind == REPEATED_TEXT else kind)
         if array.null_count and default is not None and isinstance(default, list) == is_list(kind):

@@ -139,7 +139,7 @@ class ParquetRows(IndexedFileSource):
     def _decode(self, path: str, group: int) -> Any:
         with parquet.open_parquet(path, self.fields, slice(group, group + 1)) as file:
             batches = list(parquet.read_group(file, group, [each.name for each in self.fields]))
-            return pa.concat_batches(batches)
+            return parquet.without_views(pa.concat_batches(batches))
 
 
 class _DecodedGroups:
