@@ -219,6 +219,13 @@ def _check_booleans(array: Any, kind: Any) -> None:
             raise pa.ArrowInvalid(f"{others[0]:g} is neither 0 nor 1")
 
 
+def _safe_to_cast(nested: Any, kind: Any) -> Any:
+    if str(nested.type).count("list_view<") > str(kind).count("list_view<"):  # at any depth
+        raise pa.ArrowInvalid("Arrow loses items when it casts list views to lists")
+    # Of a slice of lists, Arrow may cast the items of other rows too, and fail on those.
+    return pa.concat_arrays([nested])
+
+
 def _usual_type(kind: Any) -> Any:
     """One type for all the layouts that Arrow has for the same values."""
     if types.is_dictionary(kind):
@@ -270,11 +277,7 @@ def to_column(array: Any, field: Field) -> tree.Tree:
         if kind is None:
             return objects(array.to_pylist(), field)
         if array.type != kind and not (kind == REPEATED_TEXT and array.type == pa.string()):
-            if str(array.type).count("list_view<") > str(kind).count("list_view<"):  # at any depth
-                raise pa.ArrowInvalid("Arrow loses items when it casts list views to lists")
-            if types.is_nested(array.type):
-                # Of a slice of lists, Arrow may cast the items of other rows too, and fail on those.
-                array = pa.concat_arrays([array])
+            array = _safe_to_cast(array, kind) if array.type.num_fields else array
             _check_booleans(array, kind)
             array = array.cast(pa.string() if kind == REPEATED_TEXT else kind)
         if array.null_count and default is not None and isinstance(default, list) == is_list(kind):

@@ -147,9 +147,9 @@ class FileSource(Node):
         """
         blocks: list[Block] = []
         size = 0
-        for path in self.paths[numbers.start : numbers.stop]:
-            block = only_piece(path, lambda path: self.read(path, None))
-            if block is None or block.errors:
+        paths = self.paths[numbers.start : numbers.stop]
+        for block in leading_pieces(paths, lambda path: self.read(path, None)):
+            if block.errors:
                 break
             blocks.append(block)
             wanted, size = wanted - block.size, size + _memory_of(block)
@@ -189,16 +189,17 @@ class _File(Node):
             yield Chunk.of_failure(Failure(error, str(self.source), origin + record, lost_tail=True))
 
 
-def only_piece[Piece](path: str, read: Callable[[str], Iterator[Piece]]) -> Piece | None:
-    """All of a file, if it is small and `read` gives it in one piece."""
-    try:
-        # A file that turns out to be of no use here is read again, which a pipe cannot be.
-        if (on_disk := regular_size(path)) is None or on_disk >= _CHEAP_TO_READ:
-            return None
-        [piece] = itertools.islice(read(path), 2)
-    except (ValueError, OSError):  # its own cursor will find out why
-        return None
-    return piece
+def leading_pieces[Piece](paths: Sequence[str], read: Callable[[str], Iterator[Piece]]) -> Iterator[Piece]:
+    """The first files, for as long as each is small and `read` gives it in one piece."""
+    for path in paths:
+        try:
+            # A file that turns out to be of no use here is read again, which a pipe cannot be.
+            if (on_disk := regular_size(path)) is None or on_disk >= _CHEAP_TO_READ:
+                return
+            [piece] = itertools.islice(read(path), 2)
+        except (ValueError, OSError):  # its own cursor will find out why
+            return
+        yield piece
 
 
 def counted_width(columns: int) -> int:

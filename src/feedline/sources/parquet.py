@@ -22,7 +22,7 @@ from feedline.io import parquet, tables
 from feedline.io.tables import Field
 from feedline.ops.rows import guarded
 from feedline.sources.catalogue import FileIndex
-from feedline.sources.files import JOINED_BYTES, Block, SmallFiles, counted_width, only_piece
+from feedline.sources.files import JOINED_BYTES, Block, SmallFiles, counted_width, leading_pieces
 from feedline.sources.indexed import IndexedFileSource, bad_record, equal_runs
 from feedline.sources.tables import blocks_of
 
@@ -60,10 +60,8 @@ class ParquetRows(IndexedFileSource):
     def read_small(self, numbers: range, wanted: int) -> SmallFiles | None:
         batches: list[Any] = []
         room = JOINED_BYTES * counted_width(len(self.fields))
-        for path in self.paths[numbers.start : numbers.stop]:
-            if (piece := only_piece(path, self._batches)) is None:
-                break
-            batches.append(batch := piece[-1])
+        for _, _, batch in leading_pieces(self.paths[numbers.start : numbers.stop], self._batches):
+            batches.append(batch)
             wanted, room = wanted - len(batch), room - batch.get_total_buffer_size()
             if wanted <= 0 or room <= 0:
                 break
